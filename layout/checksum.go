@@ -1,0 +1,78 @@
+package layout
+
+import "hash/crc32"
+
+// The whole-record checksum is the last property: its name, ten digits with the
+// least significant first, and a separator.
+const (
+	checksumPrefix = PropChecksum + "\x01"
+	checksumDigits = 10
+	checksumSize   = len(checksumPrefix) + checksumDigits + 1
+)
+
+func checksum(b []byte) uint32 { return crc32.ChecksumIEEE(b) & 0x7FFFFFFF }
+
+// reversedDigits holds each number below 10,000 as it is spelt in a checksum.
+var reversedDigits = func() (t [10000][4]byte) {
+	for n := range t {
+		t[n] = [4]byte{'0' + byte(n%10), '0' + byte(n/10%10), '0' + byte(n/100%10), '0' + byte(n/1000)}
+	}
+	return t
+}()
+
+func appendChecksum(dst []byte, sum uint32) []byte {
+	low, mid, high := &reversedDigits[sum%1e4], &reversedDigits[sum/1e4%1e4], &reversedDigits[sum/1e8]
+	return append(append(dst, checksumPrefix...),
+		low[0], low[1], low[2], low[3], mid[0], mid[1], mid[2], mid[3], high[0], high[1], pairSeparator)
+}
+
+func spells(digits []byte, sum uint32) bool {
+	return [4]byte(digits) == reversedDigits[sum%1e4] &&
+		[4]byte(digits[4:]) == reversedDigits[sum/1e4%1e4] &&
+		[2]byte(digits[8:]) == [2]byte(reversedDigits[sum/1e8][:])
+}
+
+// Verify checks the record against its whole-record checksum or, if it has none, its body's.
+func (r Record) Verify() error {
+	if len(r.Properties()) >= checksumSize {
+		covered, last := r.raw[:len(r.raw)-checksumSize], r.raw[len(r.raw)-checksumSize:]
+		named := string(last[:len(checksumPrefix)]) == checksumPrefix
+		closed := last[checksumSize-1] == pairSeparator
+		if named || closed {
+			matches := spells(last[len(checksumPrefix):], checksum(covered))
+			switch {
+			case matches && named && closed:
+				return nil
+			case matches: // the damage is in the checksum's own name or separator
+				return ErrRecordCRC
+			case named && !r.inheritedChecksum():
+				return ErrRecordCRC
+			}
+		}
+	}
+	if checksum(r.StoredBody()) != be.Uint32(r.raw[atBodyCRC:]) {
+		return ErrBodyCRC
+	}
+	return nil
+}
+
+// inheritedChecksum reports whether the last property may be the checksum of an
+// earlier record: a broker that retries or forwards a message copies all its
+// properties, in any order. Template puts an empty pair before its own checksum
+// where the two could be confused, and no copy keeps an empty pair.
+func (r Record) inheritedChecksum() bool {
+	before := r.Properties()[:len(r.Properties())-checksumSize]
+	n := len(before)
+	return n >= 2 && before[n-1] == pairSeparator && before[n-2] != pairSeparator && before.relayed()
+}
+
+// relayed reports whether the message has passed through a broker's request handling.
+func (p Properties) relayed() bool {
+	for name := range p.All() {
+		switch string(name) {
+		case "CLUSTER", PropRetryTopic, PropRealTopic, PropOriginID:
+			return true
+		}
+	}
+	return false
+}
