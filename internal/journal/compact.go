@@ -1,0 +1,50 @@
+package journal
+
+import (
+	"maps"
+	"slices"
+
+	"mqfs/internal/vfs"
+)
+
+// minDead is how many bytes of superseded lines are never worth a rewrite.
+const minDead = 1 << 20
+
+// compact replaces the file with one that holds only the rows. A failure that leaves the old file
+// in place puts the job off; any other stops the table, whose open file no longer has the name.
+func (t *Table[V]) compact() {
+	t.postponed = t.log.end + max(t.live, minDead)
+	count := uint64(len(t.rows))
+	data := make([]byte, 0, t.live)
+	rows := make(map[string]row[V], count)
+	for i, key := range slices.Sorted(maps.Keys(t.rows)) {
+		r, start := t.rows[key], len(data)
+		var err error
+		if data, err = newChange(uint64(i+1), count, key, r.text).appendTo(data); err != nil {
+			return
+		}
+		r.size = int64(len(data) - start)
+		rows[key] = r
+	}
+
+	before, err := t.disk.Stat(t.path)
+	if err != nil {
+		return
+	}
+	if err := vfs.ReplaceFile(t.disk, t.path, data); err != nil {
+		if after, statErr := t.disk.Stat(t.path); statErr != nil || after.Inode != before.Inode {
+			t.stop(err)
+		}
+		return
+	}
+	t.log.synced = t.log.last
+	file, err := t.disk.Open(t.path, vfs.Write)
+	if err != nil {
+		t.stop(err)
+		return
+	}
+	_ = t.log.file.Close() // nothing depends on it now
+	size := int64(len(data))
+	t.log = &logFile{file: file, end: size, allocated: size, last: count, synced: count}
+	t.rows, t.live, t.postponed = rows, size, 0
+}

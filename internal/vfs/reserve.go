@@ -1,0 +1,133 @@
+package vfs
+
+import (
+	"errors"
+	"io"
+	"sync"
+	"sync/atomic"
+	"syscall"
+)
+
+// IsFull reports whether err means that the disk, or the user's share of it, is full.
+func IsFull(err error) bool {
+	return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)
+}
+
+// Reserve is a file that holds disk space back, because freeing space on a full disk takes some.
+type Reserve struct {
+	disk FS
+	path string
+	size int64
+
+	mu   sync.Mutex // orders making and removing the file
+	held atomic.Bool
+}
+
+// NewReserve describes a reserve of size bytes. It holds nothing until Fill.
+func NewReserve(disk FS, path string, size int64) *Reserve {
+	return &Reserve{disk: disk, path: path, size: size}
+}
+
+// Fill takes the space, all or none. It is nearly free when the space is held already.
+func (r *Reserve) Fill() error {
+	if r.held.Load() {
+		return nil
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	f, err := r.disk.Open(r.path, Create)
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(f.Allocate(0, r.size), f.Close()); err != nil {
+		_ = r.disk.Remove(r.path)
+		return err
+	}
+	r.held.Store(true)
+	return nil
+}
+
+// FS returns a view in which a call that finds the disk full gives up the reserve and tries once more.
+// Syncs are not tried again: a failed one may have dropped its pages, and a second would report success.
+func (r *Reserve) FS() FS { return reserveFS{r.disk, r} }
+
+// spend gives up the reserve if err says that the disk is full, and reports whether it says so.
+func (r *Reserve) spend(err error) bool {
+	if !IsFull(err) {
+		return false
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.held.Store(false)
+	_ = r.disk.Remove(r.path) // another caller may have been first
+	return true
+}
+
+func (r *Reserve) retry(call func() error) error {
+	if err := call(); !r.spend(err) {
+		return err
+	}
+	return call()
+}
+
+func (r *Reserve) once(err error) error {
+	r.spend(err)
+	return err
+}
+
+type reserveFS struct {
+	FS
+	reserve *Reserve
+}
+
+func (v reserveFS) Open(path string, mode Mode) (File, error) {
+	var f File
+	if err := v.reserve.retry(func() (err error) { f, err = v.FS.Open(path, mode); return err }); err != nil {
+		return nil, err
+	}
+	return reserveFile{f, v.reserve}, nil
+}
+
+func (v reserveFS) Lock(path string) (lock io.Closer, err error) {
+	err = v.reserve.retry(func() (err error) { lock, err = v.FS.Lock(path); return err })
+	return lock, err
+}
+
+func (v reserveFS) Mkdir(path string) error {
+	return v.reserve.retry(func() error { return v.FS.Mkdir(path) })
+}
+
+func (v reserveFS) Remove(path string) error {
+	return v.reserve.retry(func() error { return v.FS.Remove(path) })
+}
+
+func (v reserveFS) Rename(from, to string) error {
+	return v.reserve.retry(func() error { return v.FS.Rename(from, to) })
+}
+
+func (v reserveFS) SyncDir(path string) error { return v.reserve.once(v.FS.SyncDir(path)) }
+func (v reserveFS) SyncAll(path string) error { return v.reserve.once(v.FS.SyncAll(path)) }
+
+type reserveFile struct {
+	File
+	reserve *Reserve
+}
+
+func (f reserveFile) WriteAt(data []byte, offset int64) (n int, err error) {
+	err = f.reserve.retry(func() error {
+		written, err := f.File.WriteAt(data, offset)
+		n = max(n, written)
+		return err
+	})
+	return n, err
+}
+
+func (f reserveFile) Truncate(size int64) error {
+	return f.reserve.retry(func() error { return f.File.Truncate(size) })
+}
+
+func (f reserveFile) Allocate(offset, length int64) error {
+	return f.reserve.retry(func() error { return f.File.Allocate(offset, length) })
+}
+
+func (f reserveFile) Sync() error { return f.reserve.once(f.File.Sync()) }

@@ -1,0 +1,108 @@
+package vfs
+
+import (
+	"errors"
+	"io"
+	"io/fs"
+	"path/filepath"
+	"syscall"
+)
+
+// ReadFile returns a file's contents.
+func ReadFile(disk FS, path string) ([]byte, error) {
+	f, err := disk.Open(path, Read)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = f.Close() }()
+	size, err := f.Size()
+	if err != nil {
+		return nil, err
+	}
+	data := make([]byte, size)
+	n, err := f.ReadAt(data, 0)
+	if err != nil && !errors.Is(err, io.EOF) {
+		return nil, err
+	}
+	return data[:n], nil
+}
+
+// ReplaceFile durably gives a file new contents. A crash or an error leaves the old ones or the new.
+func ReplaceFile(disk FS, path string, data []byte) error {
+	tmp := path + ".tmp"
+	err := writeFile(disk, tmp, data)
+	if err == nil {
+		err = disk.Rename(tmp, path)
+	}
+	if err != nil {
+		_ = disk.Remove(tmp)
+		return err
+	}
+	return disk.SyncDir(filepath.Dir(path))
+}
+
+func writeFile(disk FS, path string, data []byte) (err error) {
+	f, err := disk.Open(path, Create)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, f.Close()) }()
+	if err := f.Truncate(0); err != nil {
+		return err
+	}
+	if _, err := f.WriteAt(data, 0); err != nil {
+		return err
+	}
+	return f.Sync()
+}
+
+// MkdirAll durably makes a directory and its missing parents.
+func MkdirAll(disk FS, path string) error {
+	path = filepath.Clean(path)
+	parent := filepath.Dir(path)
+	info, err := disk.Stat(path)
+	if err == nil && !info.IsDir {
+		return &fs.PathError{Op: "mkdir", Path: path, Err: syscall.ENOTDIR}
+	}
+	if !errors.Is(err, fs.ErrNotExist) || parent == path {
+		return err
+	}
+	if err := MkdirAll(disk, parent); err != nil {
+		return err
+	}
+	made := disk.Mkdir(path)
+	if made != nil && !errors.Is(made, fs.ErrExist) {
+		return made
+	}
+	if err = disk.SyncDir(parent); err != nil && made == nil {
+		_ = disk.Remove(path) // or the next call would take it for durable
+	}
+	return err
+}
+
+// RemoveAll removes a file or a tree, if it exists, and syncs nothing. It does not follow symbolic links.
+func RemoveAll(disk FS, path string) error {
+	err := disk.Remove(path)
+	if errors.Is(err, syscall.ENOTEMPTY) {
+		if err = removeChildren(disk, path); err == nil {
+			err = disk.Remove(path)
+		}
+	}
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
+}
+
+func removeChildren(disk FS, dir string) error {
+	entries, err := disk.ReadDir(dir)
+	if err != nil {
+		return err
+	}
+	for _, e := range entries {
+		if err := RemoveAll(disk, filepath.Join(dir, e.Name)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
