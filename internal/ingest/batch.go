@@ -1,0 +1,92 @@
+package ingest
+
+import (
+	"bytes"
+	"slices"
+	"sync"
+
+	"mqfs/engine"
+)
+
+const (
+	// batchLines is the most lines in one Append. It takes a 1 MiB write of ordinary text whole.
+	batchLines = 16 << 10
+	// scratchSize is the longest draft that is put together in pooled memory.
+	scratchSize = 256 << 10
+	// loadBudget bounds the memory of longer ones. A draft past it is published alone.
+	loadBudget = 32 << 20
+)
+
+// batch collects the messages of one Append. Writers borrow one for a call, so an idle writer holds none.
+type batch struct {
+	service  *Service
+	messages []engine.Message
+	scratch  []byte
+	loaded   int64 // how much of the load budget it holds
+}
+
+var batches = sync.Pool{New: func() any { return new(batch) }}
+
+func (s *Service) newBatch() *batch {
+	b := batches.Get().(*batch)
+	b.service = s
+	return b
+}
+
+func (b *batch) release() {
+	b.reset()
+	b.service = nil
+	batches.Put(b)
+}
+
+func (b *batch) reset() {
+	clear(b.messages) // the bodies are only borrowed
+	b.messages = b.messages[:0]
+	if b.loaded > 0 {
+		b.service.loading.Release(b.loaded)
+		b.loaded = 0
+	}
+}
+
+// addLines is the framing of plain text. It makes a message of each line, pointing into text,
+// until the batch is full or a line is refused, and returns the text from there on.
+func (b *batch) addLines(to *destination, text []byte) (rest []byte, err error) {
+	for len(text) > 0 && len(b.messages) < batchLines {
+		end := bytes.IndexByte(text, '\n')
+		if int64(end) > to.maxBody {
+			return text, to.lineTooLong()
+		}
+		b.messages = append(b.messages, engine.Message{Body: text[:end], Properties: to.properties})
+		text = text[end+1:]
+	}
+	return text, nil
+}
+
+// addDraft makes one message of a draft followed by ending. A batch takes only one draft.
+func (b *batch) addDraft(to *destination, d *draft, ending []byte) error {
+	size := d.size + int64(len(ending))
+	var body []byte
+	if size <= scratchSize {
+		b.scratch = slices.Grow(b.scratch[:0], int(size))
+		body = b.scratch[:size]
+	} else {
+		share := min(size, loadBudget)
+		if err := b.service.loading.Acquire(b.service.ctx, share); err != nil {
+			return err
+		}
+		b.loaded = share
+		body = make([]byte, size)
+	}
+	if err := d.load(body[:d.size]); err != nil {
+		return err
+	}
+	copy(body[d.size:], ending)
+	b.messages = append(b.messages, engine.Message{Body: body, Properties: to.propertiesOf(d)})
+	return nil
+}
+
+// send appends the messages and empties the batch. It returns how many were stored.
+func (b *batch) send(to *destination) (int, error) {
+	defer b.reset()
+	return b.service.backend.Append(b.service.ctx, to.queue, to.epoch, b.messages)
+}

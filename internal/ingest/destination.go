@@ -1,0 +1,125 @@
+package ingest
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+
+	"mqfs/engine"
+	"mqfs/layout"
+)
+
+const (
+	// idLength is the length of a draft's id, which is that of RocketMQ's own UNIQ_KEY.
+	idLength = 32
+	// idRoom is what an id adds to the properties, with both separators.
+	idRoom = len(layout.PropUniqueKey) + idLength + 2
+	// maxTurns bounds the topics whose turn is remembered, since deleted ones are never heard of again.
+	maxTurns = 100_000
+)
+
+// Target says where a writer's messages go.
+type Target struct {
+	Path  string // for reports
+	Topic string
+	// Queue may be nil. Then Key picks the queue or, without a key, each open takes the topic's next queue in turn.
+	Queue    *engine.Queue
+	Key, Tag string // as typed
+}
+
+// destination is a Target that has been pinned to one queue of one incarnation of its topic.
+type destination struct {
+	path       string
+	queue      engine.Queue
+	epoch      engine.Epoch
+	properties layout.Properties
+	// maxBody leaves room for an id, so that whether a line fits does not depend on where writes and closes cut it.
+	maxBody int64
+}
+
+// resolve pins a target, and refuses what a write to it would refuse.
+func (s *Service) resolve(ctx context.Context, t Target) (destination, error) {
+	key := layout.AppendEscapedKey(nil, []byte(t.Key))
+	properties := layout.Properties(nil).
+		Append([]byte(layout.PropKeys), key).
+		Append([]byte(layout.PropTags), layout.AppendEscapedText(nil, []byte(t.Tag)))
+	if most := layout.MaxProperties - idRoom; len(properties) > most {
+		return destination{}, engine.Because(engine.ErrTooLarge,
+			fmt.Errorf("the key and tag take %d bytes, past the limit of %d; use shorter ones", len(properties), most))
+	}
+	info, err := s.route(ctx, t, key)
+	if err != nil {
+		return destination{}, err
+	}
+	to := destination{
+		path:       t.Path,
+		queue:      info.Queue,
+		epoch:      info.Epoch,
+		properties: properties,
+		maxBody:    s.backend.MaxBody(info.Topic, len(properties)+idRoom),
+	}
+	return to, s.probe(&to)
+}
+
+func (s *Service) route(ctx context.Context, t Target, key []byte) (engine.QueueInfo, error) {
+	if t.Queue != nil {
+		return s.backend.Queue(ctx, *t.Queue)
+	}
+	count, err := s.backend.QueueCount(ctx, t.Topic)
+	switch {
+	case err != nil:
+		return engine.QueueInfo{}, err
+	case count == 0:
+		return engine.QueueInfo{}, engine.Because(engine.ErrNotFound, fmt.Errorf("topic %s has no queue; make one with mkdir", t.Topic))
+	case len(key) > 0:
+		return s.backend.QueueAt(ctx, t.Topic, queueOfKey(key, count))
+	}
+	return s.backend.QueueAt(ctx, t.Topic, s.turns.take(t.Topic, count))
+}
+
+// queueOfKey picks the queue of a stored key. The rule is fixed for good:
+// another would send a key's new messages to a different queue from its old ones.
+func queueOfKey(key []byte, queues int) int {
+	hash := int64(layout.Hash(key))
+	return int(max(hash, -hash) % int64(queues))
+}
+
+// probe reports whether the destination could take a message now.
+func (s *Service) probe(to *destination) error {
+	_, err := s.backend.Append(s.ctx, to.queue, to.epoch, nil)
+	return err
+}
+
+// propertiesOf returns the properties of the message that a draft becomes.
+func (to *destination) propertiesOf(d *draft) layout.Properties {
+	if d.id == "" {
+		return to.properties
+	}
+	return slices.Clip(to.properties).With(layout.PropUniqueKey, d.id)
+}
+
+func (to *destination) lineTooLong() error {
+	return engine.Because(engine.ErrTooLarge,
+		fmt.Errorf("a line is longer than the limit of %d bytes; split it, or raise --max-message-size and --segment-size", to.maxBody))
+}
+
+// turns deals out each topic's queues in rotation.
+type turns struct {
+	mu   sync.Mutex
+	next map[string]int
+}
+
+func (t *turns) take(topic string, queues int) int {
+	if queues == 1 {
+		return 0
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.next == nil || len(t.next) > maxTurns {
+		t.next = map[string]int{}
+	}
+	n := t.next[topic] % queues
+	t.next[topic] = n + 1
+	return n
+}
