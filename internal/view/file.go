@@ -1,0 +1,62 @@
+package view
+
+import (
+	"context"
+	"errors"
+
+	"mqfs/engine"
+	"mqfs/internal/backend"
+)
+
+// File selects the live entries of one of a store's own files.
+func File(b backend.Reader, l backend.Local, dir engine.Dir, f engine.FileInfo) Selection {
+	if dir.Kind == engine.QueueFile {
+		return Queue(b, dir.Queue, Range{from: bound{byOffset, f.From}, to: bound{byOffset, f.To - 1}})
+	}
+	return fileSelection{from{b}, l, dir.Kind, f}
+}
+
+type fileSelection struct {
+	from
+	local backend.Local
+	kind  engine.FileKind
+	file  engine.FileInfo
+}
+
+func (s fileSelection) start(context.Context) (cursor, error) {
+	return &fileCursor{fileSelection: s, position: s.file.From}, nil
+}
+
+type fileCursor struct {
+	fileSelection
+	position int64
+	batch    engine.Batch
+}
+
+func (c *fileCursor) next(ctx context.Context) ([]engine.Item, error) {
+	for {
+		if err := ctx.Err(); err != nil {
+			return nil, err
+		}
+		widen(&c.batch, fullBatch)
+		next, err := c.local.ReadFile(ctx, c.kind, c.file.Name, c.position, &c.batch)
+		if errors.Is(err, engine.ErrNotFound) {
+			return nil, gone(c.file.Name + " was")
+		}
+		if err != nil || next <= c.position {
+			c.batch = engine.Batch{}
+			return nil, err
+		}
+		c.position = next
+		if len(c.batch.Items) > 0 {
+			return c.batch.Items, nil
+		}
+	}
+}
+
+func (c *fileCursor) fork() cursor {
+	return &fileCursor{fileSelection: c.fileSelection, position: c.position}
+}
+
+func (*fileCursor) forkSize() int      { return smallFork }
+func (*fileCursor) skipsDeleted() bool { return true }

@@ -1,0 +1,102 @@
+package view
+
+import (
+	"context"
+
+	"mqfs/engine"
+	"mqfs/internal/backend"
+	"mqfs/layout"
+)
+
+// Key selects the messages that have a key, named as in a path, oldest first. The topic "" is every topic.
+func Key(b backend.Reader, topic, name string) Selection {
+	return keySelection{from{b}, keyQuery(topic, name)}
+}
+
+// HasKey reports whether Key would select any message.
+func HasKey(ctx context.Context, b backend.Reader, topic, name string) (bool, error) {
+	return b.HasKey(ctx, keyQuery(topic, name))
+}
+
+func keyQuery(topic, name string) engine.KeyQuery {
+	return engine.KeyQuery{Topic: topic, Keys: keySpellings(name)}
+}
+
+type keySelection struct {
+	from
+	query engine.KeyQuery
+}
+
+func (s keySelection) start(ctx context.Context) (cursor, error) {
+	epoch, err := s.epoch(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return &keyCursor{keySelection: s, pinned: epoch}, nil
+}
+
+func (s keySelection) epoch(ctx context.Context) (engine.Epoch, error) {
+	if s.query.Topic == "" {
+		return 0, nil
+	}
+	info, err := s.b.QueueAt(ctx, s.query.Topic, 0)
+	return info.Epoch, err
+}
+
+type keyCursor struct {
+	keySelection
+	pinned engine.Epoch
+	after  *layout.ID  // the last candidate that was checked
+	page   []layout.ID // those that follow it
+	batch  engine.Batch
+}
+
+func (c *keyCursor) next(ctx context.Context) ([]engine.Item, error) {
+	for {
+		if err := ctx.Err(); err != nil {
+			return nil, err
+		}
+		if len(c.page) == 0 {
+			if err := c.turnPage(ctx); err != nil || len(c.page) == 0 {
+				c.batch = engine.Batch{}
+				return nil, vanished(err, c.query.Topic)
+			}
+		}
+		widen(&c.batch, fullBatch)
+		n, err := c.b.Get(ctx, c.page, &c.batch)
+		if err != nil || n == 0 {
+			return nil, err
+		}
+		c.after, c.page = new(c.page[n-1]), c.page[n:]
+		if items := keep(c.batch.Items, c.wants); len(items) > 0 {
+			return items, nil
+		}
+	}
+}
+
+func (c *keyCursor) turnPage(ctx context.Context) error {
+	page, err := c.b.Find(ctx, c.query, c.after)
+	if err != nil {
+		return err
+	}
+	epoch, err := c.epoch(ctx)
+	if err != nil {
+		return err
+	}
+	if epoch != c.pinned {
+		return topicGone(c.query.Topic)
+	}
+	c.page = page
+	return nil
+}
+
+func (c *keyCursor) wants(item *engine.Item) bool {
+	return item.SysFlag().Queued() && c.query.Matches(item.Record)
+}
+
+func (c *keyCursor) fork() cursor {
+	return &keyCursor{keySelection: c.keySelection, pinned: c.pinned, after: c.after}
+}
+
+func (*keyCursor) forkSize() int      { return smallFork }
+func (*keyCursor) skipsDeleted() bool { return true }

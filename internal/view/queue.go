@@ -1,0 +1,148 @@
+package view
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"time"
+
+	"mqfs/engine"
+	"mqfs/internal/backend"
+	"mqfs/layout"
+)
+
+const endless = layout.QueueOffset(math.MaxInt64)
+
+// Queue selects a range of one queue. A range that names less than the queue's first offset starts there.
+func Queue(b backend.Reader, q engine.Queue, r Range) Selection {
+	return queueSelection{from{b}, q, &filter{within: r}}
+}
+
+type queueSelection struct {
+	from
+	queue  engine.Queue
+	filter *filter
+}
+
+func (s queueSelection) start(ctx context.Context) (cursor, error) {
+	info, err := s.b.Queue(ctx, s.queue)
+	if err != nil {
+		return nil, err
+	}
+	span, err := s.filter.span(ctx, s.b, info)
+	if err != nil {
+		return nil, err
+	}
+	return &queueCursor{b: s.b, span: span, filter: s.filter, ceiling: fullBatch}, nil
+}
+
+// filter says which of a queue's messages are wanted.
+type filter struct {
+	within Range
+	tags   []string // nil for any
+}
+
+// span narrows a queue to where the wanted messages can lie.
+func (f *filter) span(ctx context.Context, b backend.Reader, info engine.QueueInfo) (engine.Span, error) {
+	span := engine.Span{Queue: info.Queue, Epoch: info.Epoch, From: info.First, To: endless, Tags: f.tags}
+	switch start := f.within.from; start.kind {
+	case byOffset:
+		span.From = max(span.From, layout.QueueOffset(start.value))
+	case byTime:
+		offset, err := b.OffsetAt(ctx, info.Queue, time.UnixMilli(start.value))
+		if err != nil {
+			return span, err
+		}
+		span.From = max(span.From, offset)
+	}
+	switch end := f.within.to; end.kind {
+	case byOffset:
+		span.To = min(layout.QueueOffset(end.value), endless-1) + 1
+	case byTime:
+		offset, err := b.OffsetAt(ctx, info.Queue, time.UnixMilli(end.value))
+		if err != nil {
+			return span, err
+		}
+		if offset < info.Next { // otherwise more may yet come before the end
+			span.To = offset
+		}
+	}
+	return span, nil
+}
+
+func (f *filter) apply(items []engine.Item) []engine.Item {
+	if f.tags == nil && !f.within.hasTimes() {
+		return items
+	}
+	return keep(items, f.wants)
+}
+
+func (f *filter) wants(item *engine.Item) bool {
+	if !f.within.holdsTime(item.Stored()) {
+		return false
+	}
+	if f.tags == nil {
+		return true
+	}
+	tag := item.Properties().Tag()
+	for _, want := range f.tags {
+		if len(tag) > 0 && string(tag) == want {
+			return true
+		}
+	}
+	return false
+}
+
+type queueCursor struct {
+	b       backend.Reader
+	span    engine.Span // what is left
+	filter  *filter
+	ceiling int // of the batch's limit
+	batch   engine.Batch
+}
+
+func (c *queueCursor) next(ctx context.Context) ([]engine.Item, error) {
+	for c.span.From < c.span.To {
+		if err := ctx.Err(); err != nil {
+			return nil, err
+		}
+		widen(&c.batch, c.ceiling)
+		next, err := c.b.Read(ctx, c.span, &c.batch)
+		if err != nil {
+			return nil, c.explain(err)
+		}
+		if next <= c.span.From {
+			break
+		}
+		c.span.From = next
+		if items := c.filter.apply(c.batch.Items); len(items) > 0 {
+			return items, nil
+		}
+	}
+	c.batch = engine.Batch{} // a reader may idle here for long
+	return nil, nil
+}
+
+func (c *queueCursor) explain(err error) error {
+	if damage, ok := errors.AsType[*engine.CorruptionError](err); ok {
+		return goOn(err, c.span.Queue, max(damage.Message, c.span.From))
+	}
+	return vanished(err, c.span.Queue.Topic)
+}
+
+// goOn adds to an error the range that starts after the unreadable message.
+func goOn(err error, q engine.Queue, unreadable layout.QueueOffset) error {
+	name := fmt.Sprint(q.ID)
+	if q.Broker != "" {
+		name = q.Broker + "." + name
+	}
+	return fmt.Errorf("%w; go on with at/%d.. in topics/%s/queues/%s", err, unreadable+1, q.Topic, name)
+}
+
+func (c *queueCursor) fork() cursor {
+	return &queueCursor{b: c.b, span: c.span, filter: c.filter, ceiling: c.ceiling}
+}
+
+func (*queueCursor) forkSize() int      { return smallFork }
+func (*queueCursor) skipsDeleted() bool { return false }

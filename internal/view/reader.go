@@ -1,0 +1,158 @@
+package view
+
+import (
+	"context"
+	"errors"
+	"math"
+	"sync"
+
+	"mqfs/engine"
+	"mqfs/internal/backend"
+	"mqfs/layout"
+)
+
+// Reader reads one Stream. It is safe for concurrent use.
+type Reader struct {
+	stream *Stream
+
+	mu      sync.Mutex
+	window  window
+	last    layout.LogOffset // of the message that ends the window
+	pending []engine.Item    // what follows the window, borrowed from cursor
+	cursor  cursor           // what follows pending; nil until the first read
+	// Text before suspect was read before the count of deletions last changed.
+	suspect   int64
+	deletions uint64
+}
+
+// ReadAt fills dst from a position, unless it meets the end or an error. The end
+// is (0, nil), and a later call sees new messages. Text that precedes an error
+// is returned without it, and the read that starts at the error returns it.
+func (r *Reader) ReadAt(ctx context.Context, dst []byte, off int64) (int, error) {
+	if off < 0 {
+		return 0, invalid("cannot read at position %d; a file starts at 0", off)
+	}
+	header := r.stream.rendering.header
+	n := copy(dst, header[min(off, int64(len(header))):])
+	if n == len(dst) {
+		return n, nil
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	more, err := r.read(ctx, dst[n:], max(off-int64(len(header)), 0))
+	if n += more; n > 0 {
+		return n, nil
+	}
+	return 0, err
+}
+
+func (r *Reader) read(ctx context.Context, dst []byte, position int64) (int, error) {
+	r.noticeDeletions()
+	// With one byte more than was asked for, the next read can tell whether its first byte has been deleted.
+	want := int64(len(dst)) + 1
+	resumed := r.cursor != nil
+	err := r.cover(ctx, position, want)
+	if resumed && errors.Is(err, engine.ErrGone) && position >= r.window.end() {
+		r.cursor = nil // what it lost may all lie before the position
+		err = r.cover(ctx, position, want)
+	}
+	w := &r.window
+	if r.cursor == nil || position < w.start || position >= w.end() {
+		return 0, err
+	}
+	end := min(w.end(), position+int64(len(dst)))
+	if position < r.suspect {
+		if end, err = r.liveUpTo(ctx, position, end); end == position {
+			return 0, err
+		}
+	}
+	return copy(dst, w.text[position-w.start:end-w.start]), nil
+}
+
+func (r *Reader) noticeDeletions() {
+	deletions := r.stream.b.Deletions()
+	if deletions == r.deletions {
+		return
+	}
+	r.deletions, r.suspect = deletions, r.window.end()
+	if len(r.pending) > 0 {
+		r.suspect = math.MaxInt64 // until it is known where they end
+	}
+	if _, canCheck := r.stream.b.(backend.Local); !canCheck {
+		r.cursor = nil
+	}
+}
+
+// liveUpTo shortens a stretch of the window to end before the first deleted message.
+func (r *Reader) liveUpTo(ctx context.Context, position, end int64) (int64, error) {
+	w := &r.window
+	first := w.message(position)
+	n, err := r.stream.b.(backend.Local).Live(ctx, w.records[first:w.message(end-1)+1])
+	if err != nil {
+		return position, err
+	}
+	if n == 0 {
+		return position, gone("the next message was")
+	}
+	return min(end, w.ends[first+n-1]), nil
+}
+
+// cover brings n bytes from a position into the window, or as many as there are.
+func (r *Reader) cover(ctx context.Context, position, n int64) error {
+	w := &r.window
+	if lost := r.cursor == nil || position < w.start; lost || position > w.end() {
+		p, c, err := r.stream.atlas.locate(ctx, position)
+		if err != nil {
+			return err
+		}
+		if lost || p.position > w.end() {
+			w.reset(p.position)
+			r.last, r.pending, r.cursor, r.suspect = p.last, nil, c, math.MinInt64
+		}
+	}
+	for w.end()-n < position {
+		w.slide(position)
+		if more, err := r.advance(ctx); !more {
+			return err
+		}
+	}
+	return nil
+}
+
+// advance adds to the window, and reports whether it could add more.
+func (r *Reader) advance(ctx context.Context) (more bool, err error) {
+	if len(r.pending) == 0 {
+		if r.pending, err = r.fetch(ctx); err != nil {
+			return false, err
+		}
+	}
+	end := len(r.pending) == 0
+	n, err := r.window.render(r.stream.rendering, r.pending)
+	if n > 0 {
+		r.last, r.pending = r.pending[n-1].LogOffset(), r.pending[n:]
+	}
+	if len(r.pending) == 0 {
+		r.pending = nil // or it would keep the batch's memory
+		r.suspect = min(r.suspect, r.window.end())
+		r.stream.atlas.passed(r.place(), r.cursor, end)
+	}
+	return !end && err == nil, err
+}
+
+func (r *Reader) place() place { return place{r.window.end(), r.last} }
+
+func (r *Reader) fetch(ctx context.Context) ([]engine.Item, error) {
+	if !r.cursor.skipsDeleted() {
+		return r.cursor.next(ctx)
+	}
+	before := r.cursor.fork()
+	items, err := r.cursor.next(ctx)
+	if err == nil {
+		err = r.stream.atlas.confirm(ctx, r.place(), before.fork())
+	}
+	if err != nil {
+		r.cursor = before
+		return nil, err
+	}
+	return items, nil
+}

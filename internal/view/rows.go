@@ -1,0 +1,107 @@
+package view
+
+import (
+	"strconv"
+	"time"
+	"unicode/utf8"
+
+	"mqfs/engine"
+	"mqfs/layout"
+)
+
+// Rows gives the entries of one of a store's own files as tab-separated rows, under a line that names the columns.
+func Rows(kind engine.FileKind) Rendering {
+	switch kind {
+	case engine.QueueFile:
+		return Rendering{"#offset\tcommitlog_offset\tsize\ttag_hash\tstored\ttag\tkeys\tbody\n", appendQueueRow}
+	case engine.IndexFile:
+		return Rendering{"#key_hash\tcommitlog_offset\tstored\ttopic\tkeys\n", appendIndexRow}
+	default:
+		return Rendering{"#commitlog_offset\tsize\ttopic\tqueue\toffset\tstored\ttag\tkeys\tbody\n", appendLogRow}
+	}
+}
+
+func appendQueueRow(dst []byte, item *engine.Item) ([]byte, error) {
+	dst = numberCell(dst, int64(item.QueueOffset()))
+	dst = numberCell(dst, int64(item.LogOffset()))
+	dst = numberCell(dst, int64(item.Size()))
+	dst = numberCell(dst, item.Code)
+	return messageCells(dst, item), nil
+}
+
+func appendLogRow(dst []byte, item *engine.Item) ([]byte, error) {
+	dst = numberCell(dst, int64(item.LogOffset()))
+	dst = numberCell(dst, int64(item.Size()))
+	dst = textCell(dst, item.Topic())
+	dst = numberCell(dst, int64(item.QueueID()))
+	if item.SysFlag().Queued() {
+		dst = numberCell(dst, int64(item.QueueOffset()))
+	} else {
+		dst = append(dst, "-\t"...)
+	}
+	return messageCells(dst, item), nil
+}
+
+func appendIndexRow(dst []byte, item *engine.Item) ([]byte, error) {
+	dst = numberCell(dst, item.Code)
+	dst = numberCell(dst, int64(item.LogOffset()))
+	dst = timeCell(dst, item.Stored())
+	dst = textCell(dst, item.Topic())
+	return append(Escape(dst, item.Properties().Get(layout.PropKeys)), '\n'), nil
+}
+
+// messageCells ends a row with stored, tag, keys and body.
+func messageCells(dst []byte, item *engine.Item) []byte {
+	dst = timeCell(dst, item.Stored())
+	dst = textCell(dst, item.Properties().Tag())
+	dst = textCell(dst, item.Properties().Get(layout.PropKeys))
+	body := item.StoredBody()
+	if item.SysFlag()&layout.FlagCompressed != 0 {
+		// Rows are for looking into a store, so what will not inflate shows as it lies there.
+		if inflated, err := item.AppendBody(nil); err == nil {
+			body = inflated
+		}
+	}
+	return append(Escape(dst, body), '\n')
+}
+
+func numberCell(dst []byte, n int64) []byte { return append(strconv.AppendInt(dst, n, 10), '\t') }
+func textCell(dst, text []byte) []byte      { return append(Escape(dst, text), '\t') }
+
+func timeCell(dst []byte, millis int64) []byte {
+	// The standard layout has a fast path, which one with a fixed fraction would miss.
+	t := time.UnixMilli(millis).UTC()
+	dst = t.AppendFormat(dst, time.RFC3339)
+	ms := t.Nanosecond() / 1e6
+	return append(dst[:len(dst)-len("Z")], '.', byte('0'+ms/100), byte('0'+ms/10%10), byte('0'+ms%10), 'Z', '\t')
+}
+
+// Escape appends text so that it stays in one cell of one row: tab, newline and
+// backslash as \t, \n and \\, and other control bytes and invalid UTF-8 as \xNN.
+func Escape(dst, text []byte) []byte {
+	const hex = "0123456789abcdef"
+	plain := 0 // where the text not yet appended starts
+	for i := 0; i < len(text); i++ {
+		c := text[i]
+		if c >= ' ' && c < 0x7f && c != '\\' {
+			continue
+		}
+		if _, n := utf8.DecodeRune(text[i:]); n > 1 {
+			i += n - 1
+			continue
+		}
+		dst = append(dst, text[plain:i]...)
+		plain = i + 1
+		switch c {
+		case '\t':
+			dst = append(dst, `\t`...)
+		case '\n':
+			dst = append(dst, `\n`...)
+		case '\\':
+			dst = append(dst, `\\`...)
+		default:
+			dst = append(dst, '\\', 'x', hex[c>>4], hex[c&15])
+		}
+	}
+	return append(dst, text[plain:]...)
+}

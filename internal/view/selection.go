@@ -1,0 +1,91 @@
+// Package view turns messages into files. A Selection says which messages and
+// in what order, a Rendering says how each one looks, and a Stream joins the
+// two into a file that can be read at any position while it grows.
+package view
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"mqfs/engine"
+	"mqfs/internal/backend"
+)
+
+// Selection is some messages in an order. Making one reads nothing.
+type Selection interface {
+	// start fixes where the selection begins, as things stand now.
+	start(ctx context.Context) (cursor, error)
+	source() backend.Reader
+}
+
+// cursor is a place in a selection. It is not safe for concurrent use.
+type cursor interface {
+	// next returns the following messages, borrowed until the next call. None
+	// is the end, for now. After an error the cursor is where it was.
+	next(ctx context.Context) ([]engine.Item, error)
+	// fork returns a cursor at the same place that shares no buffer with this one.
+	fork() cursor
+	// forkSize is about how many bytes a fork takes.
+	forkSize() int
+	// skipsDeleted reports whether next passes over deleted messages instead of returning engine.ErrGone.
+	skipsDeleted() bool
+}
+
+const (
+	smallFork = 256
+
+	// Reads start small, so that a glance is cheap, and grow while the reader keeps going.
+	firstBatch = 4 << 10
+	fullBatch  = 256 << 10
+)
+
+func widen(b *engine.Batch, ceiling int) { b.Limit = min(max(4*b.Limit, firstBatch), ceiling) }
+
+// from is the part that every Selection has.
+type from struct{ b backend.Reader }
+
+func (f from) source() backend.Reader { return f.b }
+
+// First renders the first message of a selection, without the header. If there is none, it returns engine.ErrNotFound.
+func First(ctx context.Context, s Selection, r Rendering) ([]byte, error) {
+	c, err := s.start(ctx)
+	if err != nil {
+		return nil, err
+	}
+	items, err := c.next(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if len(items) == 0 {
+		return nil, errNoMessage
+	}
+	return r.render(nil, &items[0])
+}
+
+var errNoMessage = engine.Because(engine.ErrNotFound, errors.New("there is no such message"))
+
+func gone(what string) error {
+	return engine.Because(engine.ErrGone, fmt.Errorf("%s deleted while the file was open; open it again", what))
+}
+
+func topicGone(topic string) error { return gone("the topic " + topic + " was") }
+
+// vanished restates "not found" for a topic that was there when the reading began.
+func vanished(err error, topic string) error {
+	if errors.Is(err, engine.ErrNotFound) {
+		return topicGone(topic)
+	}
+	return err
+}
+
+// keep moves the wanted items to the front, and returns them.
+func keep(items []engine.Item, want func(*engine.Item) bool) []engine.Item {
+	kept := items[:0]
+	for i := range items {
+		if want(&items[i]) {
+			kept = append(kept, items[i])
+		}
+	}
+	return kept
+}
