@@ -1,0 +1,103 @@
+package memfs
+
+import (
+	"io/fs"
+	"path/filepath"
+)
+
+// Kind names a method of vfs.FS or vfs.File.
+type Kind string
+
+// The kinds of call.
+const (
+	OpOpen      Kind = "open"
+	OpCreate    Kind = "create" // Open with vfs.Create
+	OpStat      Kind = "stat"
+	OpReadDir   Kind = "readdir"
+	OpMkdir     Kind = "mkdir"
+	OpRemove    Kind = "remove"
+	OpRename    Kind = "rename" // Path is the new name
+	OpSyncDir   Kind = "syncdir"
+	OpSyncAll   Kind = "syncall"
+	OpSpace     Kind = "space"
+	OpLock      Kind = "lock"
+	OpLocked    Kind = "locked"
+	OpRead      Kind = "read"
+	OpWrite     Kind = "write"
+	OpClose     Kind = "close" // closes the file even if it fails
+	OpSize      Kind = "size"
+	OpTruncate  Kind = "truncate"
+	OpAllocate  Kind = "allocate"
+	OpSync      Kind = "sync"
+	OpStartSync Kind = "startsync"
+	OpNextData  Kind = "nextdata"
+)
+
+// Op is a call that is about to run.
+type Op struct {
+	Kind           Kind
+	Path           string // for an open file, the name by which it was opened
+	N              int    // counts calls from 1, since SetFault
+	Offset, Length int64  // of a read, write or allocation
+}
+
+// Mutates reports whether the call can change what a crash leaves. A sweep may skip the others.
+func (op Op) Mutates() bool {
+	switch op.Kind {
+	case OpCreate, OpMkdir, OpRemove, OpRename, OpSyncDir, OpSyncAll, OpLock, OpWrite, OpTruncate, OpAllocate, OpSync:
+		return true
+	}
+	return false
+}
+
+// ShortWrite, returned by a fault hook, lets a write store its first N bytes before it fails with Err.
+type ShortWrite struct {
+	N   int
+	Err error
+}
+
+func (s ShortWrite) Error() string { return s.Err.Error() }
+func (s ShortWrite) Unwrap() error { return s.Err }
+
+type faultHook struct {
+	fn    func(Op) error
+	calls int // guarded by FS.mu
+}
+
+// SetFault has fn called before every call, which fails with fn's error if there is one; nil removes it.
+// fn runs in the caller's goroutine with no lock held, so it may block or call Crash or Kill,
+// and it must be safe for concurrent use if the disk's users are concurrent.
+func (m *FS) SetFault(fn func(op Op) error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.hook = faultHook{fn: fn}
+}
+
+// run consults the hook, then does the work under the lock. The work is given the hook's error.
+func (m *FS) run(op Op, work func(fault error) error) error {
+	m.mu.Lock()
+	m.hook.calls++
+	op.N, op.Path = m.hook.calls, filepath.Clean(op.Path)
+	hook := m.hook.fn
+	m.mu.Unlock()
+	var fault error
+	if hook != nil {
+		fault = hook(op)
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if err := work(fault); err != nil {
+		return &fs.PathError{Op: string(op.Kind), Path: op.Path, Err: err}
+	}
+	return nil
+}
+
+// do is run for a call on which a fault has no effect but to fail it.
+func (m *FS) do(op Op, work func() error) error {
+	return m.run(op, func(fault error) error {
+		if fault != nil {
+			return fault
+		}
+		return work()
+	})
+}
