@@ -1,6 +1,10 @@
 package layout
 
-import "hash/crc32"
+import (
+	"bytes"
+	"hash/crc32"
+	"slices"
+)
 
 // The whole-record checksum is the last property: its name, ten digits with the
 // least significant first, and a separator.
@@ -56,21 +60,33 @@ func (r Record) Verify() error {
 	return nil
 }
 
-// inheritedChecksum reports whether the last property may be the checksum of an
-// earlier record: a broker that retries or forwards a message copies all its
-// properties, in any order. Template puts an empty pair before its own checksum
-// where the two could be confused, and no copy keeps an empty pair.
+// checksumFence is two empty pairs, which Template puts before its checksum where that could be
+// taken for an inherited one. No copy keeps an empty pair, and one flipped bit cannot hide both.
+const checksumFence = "\x02\x02"
+
+// relayNames are the properties which show that a message has passed through a broker's request handling.
+var relayNames = [][]byte{[]byte("CLUSTER"), []byte(PropRetryTopic), []byte(PropRealTopic), []byte(PropOriginID)}
+
+// inheritedChecksum reports whether the last property may be the checksum of an earlier
+// record: a broker that retries or forwards a message copies all its properties, in any order.
 func (r Record) inheritedChecksum() bool {
 	before := r.Properties()[:len(r.Properties())-checksumSize]
 	n := len(before)
-	return n >= 2 && before[n-1] == pairSeparator && before[n-2] != pairSeparator && before.relayed()
+	return n >= 3 && before[n-1] == pairSeparator && before[n-2] != pairSeparator && before[n-3] != pairSeparator &&
+		before.hasRelayName(bytes.Equal)
 }
 
-// relayed reports whether the message has passed through a broker's request handling.
-func (p Properties) relayed() bool {
+// needsFence reports whether the properties hold a relay name, or might after one flipped bit.
+func (p Properties) needsFence() bool {
+	return p.hasRelayName(func(name, relay []byte) bool {
+		half := len(relay) / 2 // the flip spares one half
+		return len(name) >= len(relay) && (bytes.Contains(name, relay[:half]) || bytes.Contains(name, relay[half:]))
+	})
+}
+
+func (p Properties) hasRelayName(match func(name, relay []byte) bool) bool {
 	for name := range p.All() {
-		switch string(name) {
-		case "CLUSTER", PropRetryTopic, PropRealTopic, PropOriginID:
+		if slices.ContainsFunc(relayNames, func(relay []byte) bool { return match(name, relay) }) {
 			return true
 		}
 	}

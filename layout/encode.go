@@ -65,8 +65,8 @@ func (t *Template) reset(h Header, topic string, props Properties, sealed bool) 
 	tail = append(tail, props...)
 	size := len(props)
 	if sealed {
-		if props.relayed() {
-			tail = append(tail, pairSeparator) // see Record.inheritedChecksum
+		if props.needsFence() {
+			tail = append(tail, checksumFence...)
 		}
 		size = len(tail) - start + checksumSize
 	}

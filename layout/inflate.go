@@ -29,6 +29,9 @@ func (r Record) AppendBody(dst []byte) ([]byte, error) {
 }
 
 func inflate(dst, stored []byte, codec SysFlag) ([]byte, error) {
+	if len(stored) == 0 { // which the LZ4 and zstd readers take for an empty stream
+		return dst, fmt.Errorf("%w: %w", ErrInflate, io.ErrUnexpectedEOF)
+	}
 	body, err := inflater(bytes.NewReader(stored), codec)
 	if err != nil {
 		return dst, fmt.Errorf("%w: %w", ErrInflate, err)

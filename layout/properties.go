@@ -20,7 +20,7 @@ const (
 
 // MaxProperties is the most that a message's encoded properties may take:
 // RocketMQ's limit less room for the record's checksum.
-const MaxProperties = 32767 - checksumSize - 1
+const MaxProperties = 32767 - checksumSize - len(checksumFence)
 
 const (
 	valueSeparator = 0x01
@@ -42,6 +42,9 @@ func (p Properties) Append(name, value []byte) Properties {
 
 // With is Append for strings.
 func (p Properties) With(name, value string) Properties { return p.Append([]byte(name), []byte(value)) }
+
+// Closed reports whether the last pair has its separator, so that another can follow.
+func (p Properties) Closed() bool { return len(p) == 0 || p[len(p)-1] == pairSeparator }
 
 // All yields the pairs in stored order, repeated names included.
 func (p Properties) All() iter.Seq2[[]byte, []byte] {
