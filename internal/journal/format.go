@@ -71,6 +71,15 @@ type contents[V any] struct {
 	whole   bool // each change up to the last has both its copies
 }
 
+// trimZeros cuts off the space that was allocated ahead.
+func trimZeros(data []byte) []byte {
+	var zeros [512]byte
+	for bytes.HasSuffix(data, zeros[:]) {
+		data = data[:len(data)-len(zeros)]
+	}
+	return bytes.TrimRight(data, "\x00")
+}
+
 func parse[V any](path string, data []byte) (contents[V], error) {
 	found := contents[V]{rows: map[string]row[V]{}}
 	var (
@@ -78,6 +87,7 @@ func parse[V any](path string, data []byte) (contents[V], error) {
 		synced, copies uint64
 		previous       []byte
 	)
+	data = trimZeros(data)
 	for at := 0; at < len(data); {
 		line := data[at:]
 		if n := bytes.IndexAny(line, "\n\x00"); n >= 0 {

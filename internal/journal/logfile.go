@@ -1,7 +1,6 @@
 package journal
 
 import (
-	"bytes"
 	"path/filepath"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -29,7 +28,7 @@ func recoverLog(disk vfs.FS, path string, data []byte, end int, last uint64) (*l
 		return nil, err
 	}
 	// The good part is written again too: after a failed sync its pages look clean but are not on disk.
-	data = data[:max(end, len(bytes.TrimRight(data, "\x00")))]
+	data = trimZeros(data)
 	clear(data[end:])
 	if _, err = file.WriteAt(data, 0); err == nil {
 		err = file.Sync()
