@@ -1,0 +1,145 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"strings"
+
+	"github.com/spf13/pflag"
+
+	"mqfs/engine"
+)
+
+// config is what the flags and broker.conf ask for, taken together.
+type config struct {
+	store   string
+	logDirs []string
+	access  engine.Access
+	host    netip.AddrPort
+	async   bool
+	queues  int
+	changes []change // in order; a setting that none touches stays as the store remembers it
+}
+
+func defaultConfig() config { return config{store: "~/store", queues: 1} }
+
+func (c config) configure(s *engine.Settings) {
+	for _, apply := range c.changes {
+		apply(s)
+	}
+}
+
+func (c config) engineOptions() engine.Options {
+	return engine.Options{Access: c.access, Configure: c.configure, LogDirs: c.logDirs, Host: c.host}
+}
+
+// configFlags gathers the flags that were given, to lay them over broker.conf.
+// A command picks the groups that it needs.
+type configFlags struct {
+	flags              *pflag.FlagSet
+	brokerConf         string
+	readOnly, writable bool
+	given              []func(*config)
+}
+
+// option adds a flag that, if given, puts its parsed value into the config.
+func option[T any](f *configFlags, name, usage string, parse func(string) (T, error), apply func(*config, T)) {
+	f.flags.Func(name, usage, func(text string) error {
+		value, err := parse(text)
+		f.given = append(f.given, func(c *config) { apply(c, value) })
+		return err
+	})
+}
+
+// addLocation adds the flags that say where the store is.
+func (f *configFlags) addLocation() {
+	option(f, "store", "keep the messages in `DIR` (default ~/store)", parsePath, func(c *config, dir string) { c.store = dir })
+	f.flags.Func("config", "behave as a RocketMQ broker with this broker.conf `FILE` would, its cleanup included; flags win",
+		func(text string) (err error) {
+			f.brokerConf, err = parsePath(text)
+			return err
+		})
+}
+
+// addAccess adds the flags that say whether the store may be written.
+func (f *configFlags) addAccess() {
+	f.flags.BoolVar(&f.readOnly, "read-only", false, "change nothing, and follow whoever writes the store")
+	f.flags.BoolVar(&f.writable, "writable", false, "write even a store that mqfs did not create")
+}
+
+// addWriting adds the flags that shape writing for one mount.
+func (f *configFlags) addWriting() {
+	option(f, "flush", "`MODE` sync: close waits for the disk; async: only fsync does (default sync)",
+		func(text string) (bool, error) { return parseEither(text, "async", "sync") },
+		func(c *config, async bool) { c.async = async })
+	option(f, "queues", "give a new topic `N` queues (default 1)", parseQueues, func(c *config, n int) { c.queues = n })
+}
+
+// addSettings adds the flags that a store remembers.
+func (f *configFlags) addSettings() {
+	add := func(name, usage string, parse setting) {
+		option(f, name, usage, parse, func(c *config, apply change) { c.changes = append(c.changes, apply) })
+	}
+	// Each --delete-when adds to those before it on the same command line.
+	var hours []string
+	moreHours := func(text string) ([]int, error) {
+		if strings.EqualFold(text, "any") {
+			hours = nil
+			return nil, nil
+		}
+		hours = append(hours, text)
+		return parseHours(strings.Join(hours, ","))
+	}
+	add("segment-size", "`SIZE` of a log segment in a new store (default 1GiB)", assign(parseSize, segmentSize))
+	add("max-message-size", "refuse a message above `SIZE` (default 64MiB)", assign(parseSize, maxMessageSize))
+	add("retention", "delete segments older than `AGE`, such as 72h or 3d (default forever)", assign(parseRetention, retention))
+	add("delete-when", "keep expiry to the hours `HH`, such as 04 or 04,16 (default any)", assign(moreHours, deleteWhen))
+	add("force-clean-ratio", "delete unexpired segments above `PERCENT` disk use (default off)", assign(parseCleanRatio, forceCleanRatio))
+}
+
+// load reads broker.conf, applies the flags over it and makes every path absolute.
+func (f *configFlags) load(con console) (config, error) {
+	c := defaultConfig()
+	if f.readOnly && f.writable {
+		return c, usagef("--read-only and --writable contradict each other; give one")
+	}
+	if f.brokerConf != "" {
+		var notes []string
+		var err error
+		if c, notes, err = readBrokerConf(f.brokerConf); err != nil {
+			return c, usageError{err}
+		}
+		for _, note := range notes {
+			con.warn("%s: %s", f.brokerConf, note)
+		}
+	}
+	for _, apply := range f.given {
+		apply(&c)
+	}
+	switch {
+	case f.readOnly:
+		c.access = engine.ReadOnly
+	case f.writable:
+		c.access = engine.Writable
+	}
+
+	var err error
+	if c.store, err = realPath(c.store); err != nil {
+		return c, fmt.Errorf("cannot find the store: %w", err)
+	}
+	for i, dir := range c.logDirs {
+		if c.logDirs[i], err = realPath(dir); err != nil {
+			return c, fmt.Errorf("cannot find the log: %w", err)
+		}
+	}
+	return c, nil
+}
+
+// parsePath refuses the empty path, which an unset shell variable gives.
+func parsePath(text string) (string, error) {
+	if text == "" {
+		return "", errors.New("give a path")
+	}
+	return text, nil
+}
