@@ -1,0 +1,93 @@
+package fusefs
+
+import (
+	"syscall"
+	"time"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+)
+
+const (
+	// ioSize is the st_blksize by which programs size their buffers.
+	ioSize = 128 << 10
+	// diskBlock is the unit in which statfs counts.
+	diskBlock = 4096
+)
+
+// stat describes a node, and returns how long the kernel may keep the answer.
+// It cannot fail: a file whose messages are deleted or damaged can still be
+// listed, removed and held open, and it is reading that says what is wrong.
+func (fs *fileSystem) stat(n *node, out *fuse.Attr) time.Duration {
+	a := n.known
+	if n.row.attr != nil {
+		if found, err := n.row.attr(fs.ctx, n); err == nil {
+			a = found
+		}
+	}
+	if c := fs.nodes.contentOf(n); c != nil {
+		if size, err := c.Size(fs.ctx); err == nil {
+			a.size = size
+		}
+	}
+	if n.row.target != "" {
+		a.size = int64(len(n.row.target))
+	}
+	if a.mtime.IsZero() {
+		a.mtime = fs.mounted
+	}
+	// One link tells find that the count says nothing about subdirectories.
+	*out = fuse.Attr{
+		Ino: n.ino, Mode: n.row.mode, Nlink: 1, Owner: fs.owner,
+		Size: uint64(a.size), Blocks: uint64(a.size+511) / 512, Blksize: ioSize,
+	}
+	if fs.ingest == nil && n.row.target == "" {
+		out.Mode &^= 0o222
+	}
+	out.SetTimes(&a.mtime, &a.mtime, &a.mtime)
+	return n.row.cache
+}
+
+func (fs *fileSystem) GetAttr(_ <-chan struct{}, in *fuse.GetAttrIn, out *fuse.AttrOut) fuse.Status {
+	return fs.onNode(in.NodeId, func(n *node) fuse.Status {
+		fs.closings.await(n)
+		out.SetTimeout(fs.stat(n, &out.Attr))
+		return fuse.OK
+	})
+}
+
+// SetAttr lets cp -p and its kind finish on a file that takes messages, and changes nothing.
+func (fs *fileSystem) SetAttr(_ <-chan struct{}, in *fuse.SetAttrIn, out *fuse.AttrOut) fuse.Status {
+	return fs.onNode(in.NodeId, func(n *node) fuse.Status {
+		if !fs.may(n.row.write != nil) {
+			return fs.refuse(n.path, fs.denied(syscall.EPERM, "its size, mode, owner and times cannot be set", n.row))
+		}
+		out.SetTimeout(fs.stat(n, &out.Attr))
+		return fuse.OK
+	})
+}
+
+// Access agrees with the mode bits. It is a question, so its answer is not recorded as a refusal.
+func (fs *fileSystem) Access(_ <-chan struct{}, in *fuse.AccessIn) fuse.Status {
+	return fs.onNode(in.NodeId, func(n *node) fuse.Status {
+		switch {
+		case in.Mask&fuse.W_OK != 0 && fs.ingest == nil:
+			return fuse.EROFS
+		case in.Mask&fuse.X_OK != 0 && !n.row.isDir():
+			return fuse.EACCES
+		}
+		return fuse.OK
+	})
+}
+
+func (fs *fileSystem) StatFs(_ <-chan struct{}, _ *fuse.InHeader, out *fuse.StatfsOut) fuse.Status {
+	return fs.serving(func() fuse.Status {
+		*out = fuse.StatfsOut{Bsize: diskBlock, Frsize: diskBlock, NameLen: syscall.NAME_MAX}
+		if fs.local != nil {
+			disk := fs.local.Status().Disk
+			out.Blocks = uint64(disk.Total / diskBlock)
+			out.Bfree = uint64((disk.Total - disk.Used) / diskBlock)
+			out.Bavail = uint64(disk.Available / diskBlock)
+		}
+		return fuse.OK
+	})
+}

@@ -1,0 +1,70 @@
+package fusefs
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"syscall"
+
+	"mqfs/engine"
+)
+
+// A refusal is an error that already knows its errno and its remedy.
+type refusal struct {
+	errno         syscall.Errno
+	cause, remedy string
+}
+
+func refuse(errno syscall.Errno, cause, remedy string) error { return &refusal{errno, cause, remedy} }
+
+func (r *refusal) Error() string { return r.cause }
+
+const remedyRoom = "free some space, for example by removing the oldest file in commitlog/, then write again"
+
+// verdicts is searched in order, since an error can match several: a failed store comes before the full disk that failed it.
+var verdicts = []struct {
+	kind   error
+	errno  syscall.Errno
+	remedy string
+}{
+	{engine.ErrFailed, syscall.EIO, "check the disk, then unmount and mount again"},
+	{engine.ErrReadOnly, syscall.EROFS, "mount without --read-only, and with --writable if mqfs did not create the store"},
+	{engine.ErrGone, syscall.ESTALE, "open the file again to go on with what is left"},
+	{engine.ErrNotFound, syscall.ENOENT, "check the name; what it named may have been deleted"},
+	{engine.ErrTooLarge, syscall.EFBIG, "send less in one message, or raise --max-message-size and --segment-size"},
+	{engine.ErrInvalid, syscall.EINVAL, "correct it and try again"},
+	{engine.ErrLimit, syscall.EDQUOT, "close or delete what is no longer needed"},
+	{engine.ErrNotEmpty, syscall.ENOTEMPTY, "use rm -r to delete the messages too"},
+	{engine.ErrNotOldest, syscall.EBUSY, "remove the older files first"},
+	{engine.ErrNoIndex, syscall.ENODATA, "search with grep in consumequeue/, or mount with the Index on"},
+	{engine.ErrClosed, syscall.ENOTCONN, "mount again"},
+	{syscall.ENOSPC, syscall.ENOSPC, remedyRoom},
+	{syscall.EDQUOT, syscall.ENOSPC, remedyRoom},
+	{syscall.EMFILE, syscall.ENFILE, "raise the daemon's limit on open files (ulimit -n)"},
+	{context.Canceled, syscall.EINTR, ""},
+	{context.DeadlineExceeded, syscall.EINTR, ""},
+}
+
+// explain is the one place where an error becomes an errno.
+func explain(err error) refusal {
+	if r, ok := errors.AsType[*refusal](err); ok {
+		return *r
+	}
+	if damage, ok := errors.AsType[*engine.CorruptionError](err); ok {
+		return refusal{syscall.EIO, err.Error(), damageRemedy(damage)}
+	}
+	for _, v := range verdicts {
+		if errors.Is(err, v.kind) {
+			return refusal{v.errno, err.Error(), v.remedy}
+		}
+	}
+	return refusal{syscall.EIO, err.Error(), "check the disk and the daemon's log"}
+}
+
+func damageRemedy(damage *engine.CorruptionError) string {
+	const repair = "unmount and run mqfs check, then mqfs repair"
+	if damage.Queue.Topic == "" {
+		return repair
+	}
+	return fmt.Sprintf("go on with topics/%s/queues/%s/at/%d.. or %s", damage.Queue.Topic, queueName(damage.Queue), damage.Message+1, repair)
+}

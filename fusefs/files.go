@@ -1,0 +1,165 @@
+package fusefs
+
+import (
+	"context"
+	"errors"
+	"syscall"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+
+	"mqfs/engine"
+)
+
+func (fs *fileSystem) Open(cancel <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
+	return fs.onNode(in.NodeId, func(n *node) fuse.Status {
+		fs.closings.await(nil)
+		if n.doubtful && in.Flags&syscall.O_ACCMODE == syscall.O_RDONLY {
+			err := fs.patiently(cancel, func(ctx context.Context) error { return n.row.exists(ctx, n) })
+			if errors.Is(err, engine.ErrNotFound) {
+				return fuse.ENOENT // the lookup's answer, put off until now
+			}
+			if err != nil {
+				return fs.refuse(n.path, err)
+			}
+		}
+		return fs.refuse(n.path, fs.open(n, in.Flags, out))
+	})
+}
+
+func (fs *fileSystem) Create(_ <-chan struct{}, in *fuse.CreateIn, name string, out *fuse.CreateOut) fuse.Status {
+	return fs.change(in.NodeId, name, func(dir *node) error {
+		if !fs.may(dir.row.create != nil) {
+			return fs.denied(syscall.EACCES, "files cannot be made here", dir.row)
+		}
+		p, err := dir.row.create(fs.ctx, dir, name)
+		if err != nil {
+			return err
+		}
+		n := fs.enter(dir, name, p, &out.EntryOut)
+		if err = fs.open(n, in.Flags, &out.OpenOut); err != nil {
+			fs.nodes.forget(n.id, 1) // the kernel will not hear of it
+		}
+		return err
+	})
+}
+
+func (fs *fileSystem) open(n *node, flags uint32, out *fuse.OpenOut) (err error) {
+	access := flags & syscall.O_ACCMODE
+	writes := access != syscall.O_RDONLY
+	if (writes || flags&syscall.O_TRUNC != 0) && !fs.may(n.row.write != nil) {
+		return fs.denied(syscall.EACCES, "this file can only be read", n.row)
+	}
+	var c content
+	if access != syscall.O_WRONLY && n.row.read != nil {
+		if c, err = n.row.read(fs.ctx, n); err != nil {
+			return err
+		}
+	}
+	h := &handle{node: n}
+	if writes {
+		if h.writer, err = n.row.write(fs.ctx, n); err != nil {
+			return err
+		}
+	}
+	if shared := fs.nodes.open(n, c); c != nil {
+		h.reader = shared.open()
+	}
+	// Readers are flushed too: nothing else tells that a process's POSIX locks have ended.
+	out.Fh, out.OpenFlags = fs.handles.add(h), fuse.FOPEN_DIRECT_IO
+	return nil
+}
+
+func (fs *fileSystem) Read(cancel <-chan struct{}, in *fuse.ReadIn, buf []byte) (fuse.ReadResult, fuse.Status) {
+	var n int
+	status := fs.onHandle(in.Fh, func(h *handle) fuse.Status {
+		if h.reader == nil {
+			return fuse.OK
+		}
+		return fs.answer(h, fs.patiently(cancel, func(ctx context.Context) (err error) {
+			n, err = h.reader.ReadAt(ctx, buf[:min(len(buf), int(in.Size))], int64(in.Offset))
+			return err
+		}))
+	})
+	if !status.Ok() {
+		return nil, status
+	}
+	return fuse.ReadResultData(buf[:n]), fuse.OK
+}
+
+func (fs *fileSystem) Write(_ <-chan struct{}, in *fuse.WriteIn, data []byte) (uint32, fuse.Status) {
+	return uint32(len(data)), fs.onHandle(in.Fh, func(h *handle) fuse.Status {
+		if h.writer == nil {
+			return fuse.EBADF
+		}
+		fs.closings.clear(h)
+		err := h.writer.Write(fs.ctx, data)
+		if err == nil && in.Flags&syscall.O_DSYNC != 0 { // O_SYNC includes this bit
+			err = h.writer.Sync(fs.ctx)
+		}
+		return fs.answer(h, err)
+	})
+}
+
+func (fs *fileSystem) Flush(_ <-chan struct{}, in *fuse.FlushIn) fuse.Status {
+	return fs.onHandle(in.Fh, func(h *handle) fuse.Status {
+		var err error
+		if h.writer != nil {
+			err = h.writer.Flush(fs.ctx)
+			if h.writer.Unfinished() {
+				fs.closings.flushed(h)
+			}
+		}
+		fs.locks.flush(h.node.ino, h.id, in.LockOwner)
+		return fs.answer(h, err)
+	})
+}
+
+func (fs *fileSystem) Fsync(_ <-chan struct{}, in *fuse.FsyncIn) fuse.Status {
+	return fs.onHandle(in.Fh, func(h *handle) fuse.Status {
+		switch {
+		case h.writer != nil:
+			return fs.answer(h, h.writer.Sync(fs.ctx))
+		case fs.ingest != nil:
+			// As with sync FILE, what other opens wrote is meant.
+			return fs.answer(h, fs.backend.Sync(fs.ctx))
+		}
+		return fuse.OK
+	})
+}
+
+func (fs *fileSystem) Release(_ <-chan struct{}, in *fuse.ReleaseIn) {
+	fs.serving(func() fuse.Status {
+		_ = fs.release(in.Fh) // no caller hears this; the writer has reported it
+		return fuse.OK
+	})
+}
+
+func (fs *fileSystem) release(id uint64) error {
+	h := fs.handles.take(id)
+	if h == nil {
+		return nil
+	}
+	// Whoever gets the lock next must find the last line published.
+	defer fs.locks.release(h.node.ino, h.id)
+	fs.nodes.release(h.node)
+	if h.writer == nil {
+		return nil
+	}
+	defer fs.closings.clear(h)
+	if h.writer.Unfinished() {
+		fs.closings.releasing(h)
+	}
+	return h.writer.Release(fs.ctx)
+}
+
+// answer is refuse for an open file, recording a repeated failure once.
+func (fs *fileSystem) answer(h *handle, err error) fuse.Status {
+	if err == nil {
+		return fuse.OK
+	}
+	cause := err.Error()
+	if last := h.refused.Swap(&cause); last != nil && *last == cause {
+		return fuse.Status(explain(err).errno)
+	}
+	return fs.refuse(h.node.path, err)
+}

@@ -1,0 +1,39 @@
+package fusefs
+
+import (
+	"context"
+	"errors"
+	"time"
+)
+
+// patience is how long a request goes on after a signal has reached its caller.
+const patience = 500 * time.Millisecond
+
+// interrupt is a request's cancel channel as a context, at no cost in allocation.
+type interrupt <-chan struct{}
+
+func (interrupt) Deadline() (time.Time, bool) { return time.Time{}, false }
+func (i interrupt) Done() <-chan struct{}     { return i }
+func (interrupt) Value(any) any               { return nil }
+
+func (i interrupt) Err() error {
+	select {
+	case <-i:
+		return context.Canceled
+	default:
+		return nil
+	}
+}
+
+// patiently runs work that can be repeated and may take long. The kernel reports
+// every handled signal, and few programs expect EINTR from a file, so only work
+// that is still going a while after one is given up.
+func (fs *fileSystem) patiently(cancel <-chan struct{}, work func(context.Context) error) error {
+	err := work(interrupt(cancel))
+	if !errors.Is(err, context.Canceled) {
+		return err
+	}
+	ctx, stop := context.WithTimeout(fs.ctx, patience)
+	defer stop()
+	return work(ctx)
+}

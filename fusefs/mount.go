@@ -1,0 +1,139 @@
+package fusefs
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"sync"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sys/unix"
+
+	"mqfs/internal/backend"
+)
+
+// Options configures a mount.
+type Options struct {
+	// Async means that close does not wait for the disk.
+	Async bool
+	// Queues is how many queues a new topic has; 0 is 1.
+	Queues int
+	// Log hears of failures; nil discards them.
+	Log *slog.Logger
+}
+
+// Server serves one mount.
+type Server struct {
+	dir    string
+	device uint64 // st_dev of the mount
+	fs     *fileSystem
+	kernel *fuse.Server
+
+	unmounting sync.Mutex
+	endOnce    sync.Once
+	ended      chan struct{} // closed once the mount is gone
+	stop       func() error
+}
+
+// Mount serves a back end at dir, and returns once the mount answers. Root
+// mounts directly, and other users through fusermount3. The caller must call
+// Wait before it closes the back end.
+func Mount(dir string, b backend.Backend, o Options) (*Server, error) {
+	if o.Log == nil {
+		o.Log = slog.New(slog.DiscardHandler)
+	}
+	dir, err := filepath.Abs(dir)
+	if err != nil {
+		return nil, err
+	}
+	if err := checkMountable(dir); err != nil {
+		return nil, fmt.Errorf("cannot mount %s: %w", dir, err)
+	}
+	fs, err := newFileSystem(b, o)
+	if err != nil {
+		return nil, err
+	}
+	s := &Server{dir: dir, fs: fs, ended: make(chan struct{}), stop: sync.OnceValue(fs.stop)}
+	if s.kernel, err = fuse.NewServer(fs, dir, fs.mountOptions()); err != nil {
+		return nil, errors.Join(fmt.Errorf("cannot mount %s: %w", dir, explainMountFailure(err)), s.stop())
+	}
+	go func() {
+		s.kernel.Serve()
+		s.end()
+	}()
+	go s.prune()
+
+	var st unix.Stat_t
+	if err = s.kernel.WaitMount(); err == nil {
+		err = unix.Stat(dir, &st)
+	}
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("the mount at %s does not answer: %w", dir, err), s.Unmount(), s.stop())
+	}
+	s.device = st.Dev
+	return s, nil
+}
+
+func (fs *fileSystem) mountOptions() *fuse.MountOptions {
+	o := &fuse.MountOptions{
+		Name:              "mqfs",
+		DirectMountStrict: os.Geteuid() == 0,
+		MaxWrite:          1 << 20,
+		// RELEASE is a background request, and one that queues behind others would miss its readers.
+		MaxBackground:      1024,
+		DisableSplice:      true,
+		DisableReadDirPlus: true,
+		DisableXAttrs:      true,
+		EnableLocks:        true,
+		ExtraCapabilities:  fuse.CAP_ATOMIC_O_TRUNC,
+		// With direct I/O there is no cached data to keep fresh.
+		ExplicitDataCacheControl: true,
+		PanicHandler:             fs.panicked,
+		Logger:                   slog.NewLogLogger(fs.options.Log.Handler(), slog.LevelDebug),
+	}
+	if fs.local != nil {
+		o.FsName = fs.local.Status().Dir
+	}
+	return o
+}
+
+// prune keeps the node table small. The kernel holds on to every name that it has
+// looked up until it runs short of memory, and there is no end to keys and offsets.
+func (s *Server) prune() {
+	for {
+		select {
+		case <-s.ended:
+			return
+		case <-s.fs.nodes.crowded:
+			for _, e := range s.fs.nodes.unused() {
+				_ = s.kernel.EntryNotify(e.parent, e.name) // fails if the kernel has let go already
+			}
+		}
+	}
+}
+
+func (s *Server) end() { s.endOnce.Do(func() { close(s.ended) }) }
+
+// Unmount removes the mount even if it is in use. Files that are still open then fail with ENOTCONN.
+func (s *Server) Unmount() error {
+	s.unmounting.Lock()
+	defer s.unmounting.Unlock()
+	select {
+	case <-s.ended:
+		return nil
+	default:
+	}
+	if err := detach(s.dir, s.device); err != nil {
+		return fmt.Errorf("cannot unmount %s: %w", s.dir, err)
+	}
+	s.end()
+	return nil
+}
+
+// Wait returns once the mount is gone, whoever removed it, and all that was written has been handed to the back end.
+func (s *Server) Wait() error {
+	<-s.ended
+	return s.stop()
+}

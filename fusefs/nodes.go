@@ -1,0 +1,166 @@
+package fusefs
+
+import (
+	"encoding/binary"
+	"hash/fnv"
+	"sync"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+)
+
+// crowd is how many nodes the kernel may hold before it is asked to give some back.
+const crowd = 16 << 10
+
+// A node is one kernel inode.
+type node struct {
+	place
+	entry
+	id   uint64
+	ino  uint64
+	path string // from the root, which is ""
+
+	// Guarded by the table's mu.
+	lookups uint64
+	opens   int
+	spare   bool    // released by its last opener, and not looked up since
+	content content // while open for reading
+}
+
+// An entry is a name in the directory with that node id.
+type entry struct {
+	parent uint64
+	name   string
+}
+
+// nodeTable holds the nodes that the kernel knows. Ids are never reused.
+type nodeTable struct {
+	crowded chan struct{} // signalled when it is time to prune
+
+	mu     sync.Mutex
+	byID   map[uint64]*node
+	latest map[entry]*node
+	lastID uint64
+}
+
+func newNodeTable(root *row) *nodeTable {
+	n := &node{place: place{row: root}, id: fuse.FUSE_ROOT_ID, ino: fuse.FUSE_ROOT_ID, lookups: 1}
+	return &nodeTable{
+		crowded: make(chan struct{}, 1),
+		byID:    map[uint64]*node{n.id: n},
+		latest:  map[entry]*node{},
+		lastID:  n.id,
+	}
+}
+
+func (n *node) pathTo(name string) string {
+	if n.path == "" {
+		return name
+	}
+	return n.path + "/" + name
+}
+
+// inodeNumber is the same for a path at every lookup, until its file is replaced.
+func inodeNumber(path string, p place) uint64 {
+	var generation [16]byte
+	if !p.row.isDir() { // a listing of topics should not have to ask for each one's epoch
+		binary.LittleEndian.PutUint64(generation[:], uint64(p.epoch))
+		binary.LittleEndian.PutUint64(generation[8:], uint64(p.generation))
+	}
+	h := fnv.New64a()
+	_, _ = h.Write([]byte(path)) // a hash never fails
+	_, _ = h.Write(generation[:])
+	return max(h.Sum64()>>1, fuse.FUSE_ROOT_ID+1) // some programs hold it in a signed number
+}
+
+func (t *nodeTable) get(id uint64) *node {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.byID[id]
+}
+
+// bind returns the node for a name, and counts one lookup of it.
+// Reusing a spare one saves the kernel a second lookup and a forget.
+func (t *nodeTable) bind(dir *node, name string, p place) *node {
+	e := entry{dir.id, name}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	n := t.latest[e]
+	if n == nil || n.place != p || p.row.exclusive && !n.spare {
+		t.lastID++
+		n = &node{place: p, entry: e, id: t.lastID, path: dir.pathTo(name)}
+		n.ino = inodeNumber(n.path, p)
+		t.byID[n.id], t.latest[e] = n, n
+		if n.id%(crowd/2) == 0 && len(t.byID) > crowd {
+			select {
+			case t.crowded <- struct{}{}:
+			default:
+			}
+		}
+	}
+	n.lookups++
+	n.spare = false
+	return n
+}
+
+func (t *nodeTable) forget(id, lookups uint64) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	n := t.byID[id]
+	if n == nil || id == fuse.FUSE_ROOT_ID {
+		return
+	}
+	if n.lookups -= min(lookups, n.lookups); n.lookups == 0 {
+		delete(t.byID, id)
+		if t.latest[n.entry] == n {
+			delete(t.latest, n.entry)
+		}
+	}
+}
+
+// unbind makes the next lookup of a name give a new node. The kernel takes a
+// removed inode for dead, even if the name is still there.
+func (t *nodeTable) unbind(e entry) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	delete(t.latest, e)
+}
+
+// open counts an open and returns the content to serve: c, unless another open has brought its own.
+func (t *nodeTable) open(n *node, c content) content {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	n.opens++
+	n.spare = false
+	if n.content == nil {
+		n.content = c
+	}
+	return n.content
+}
+
+func (t *nodeTable) release(n *node) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if n.opens--; n.opens == 0 {
+		n.content, n.spare = nil, true
+	}
+}
+
+// contentOf returns nil unless the node is open for reading.
+func (t *nodeTable) contentOf(n *node) content {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return n.content
+}
+
+// unused returns the names of the files that nobody has open.
+func (t *nodeTable) unused() []entry {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	var entries []entry
+	for _, n := range t.byID {
+		if !n.row.isDir() && n.opens == 0 {
+			entries = append(entries, n.entry)
+		}
+	}
+	return entries
+}

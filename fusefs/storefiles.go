@@ -1,0 +1,45 @@
+package fusefs
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"mqfs/engine"
+	"mqfs/internal/view"
+)
+
+// storeDirRow is a directory of the store's own files, which read as rows.
+func (t *tree) storeDirRow(kind engine.FileKind, cache time.Duration) *row {
+	dirOf := func(n *node) engine.Dir { return engine.Dir{Kind: kind, Queue: n.queue} }
+	file := streamRow(view.Rows(kind), func(n *node) (view.Selection, error) {
+		return view.File(t.backend, t.local, dirOf(n), n.file), nil
+	})
+	if kind == engine.IndexFile {
+		file.hint = "an index file goes with the segments that it points into; remove the oldest file in commitlog/"
+	} else {
+		file.remove = func(ctx context.Context, n *node) error {
+			return t.deleting(ctx, func() error { return t.local.RemoveFile(ctx, dirOf(n), n.name) })
+		}
+	}
+	return &row{
+		mode: modeDir, cache: cache, hint: hintView,
+		list: func(ctx context.Context, dir *node) ([]child, error) {
+			files, err := t.local.Files(ctx, dirOf(dir))
+			return childrenOf(file, files, func(f engine.FileInfo) string { return f.Name }), err
+		},
+		lookup: func(ctx context.Context, dir *node, name string) (place, error) {
+			files, err := t.local.Files(ctx, dirOf(dir))
+			if err != nil {
+				return place{}, err
+			}
+			i := slices.IndexFunc(files, func(f engine.FileInfo) bool { return f.Name == name })
+			if i < 0 {
+				return place{}, engine.ErrNotFound
+			}
+			p := dir.below(file)
+			p.file, p.known.mtime = files[i], files[i].ModTime
+			return p, nil
+		},
+	}
+}

@@ -1,0 +1,96 @@
+package fusefs
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"strings"
+
+	"github.com/moby/sys/mountinfo"
+	"golang.org/x/sys/unix"
+)
+
+const fuseDevice = "/dev/fuse"
+
+// checkMountable finds the usual obstacles first, since mount and fusermount3 describe them poorly.
+func checkMountable(dir string) error {
+	if err := checkDevice(fuseDevice); err != nil {
+		return err
+	}
+	info, err := os.Stat(dir)
+	switch {
+	case err != nil:
+		return err
+	case !info.IsDir():
+		return errors.New("it is not a directory; choose an empty directory")
+	case os.Geteuid() == 0:
+		return nil
+	}
+	if _, err := fusermount(); err != nil {
+		return err
+	}
+	if err := unix.Access(dir, unix.W_OK); err != nil {
+		return fmt.Errorf("you may not write to it (%w); choose a directory that you own", err)
+	}
+	return nil
+}
+
+func checkDevice(path string) error {
+	device, err := os.OpenFile(path, os.O_RDWR, 0)
+	switch {
+	case err == nil:
+		return device.Close()
+	case errors.Is(err, os.ErrPermission):
+		return fmt.Errorf("%w; have root run chmod 666 %s, or give a container --device %[2]s", err, path)
+	default:
+		return fmt.Errorf("%w; have root run modprobe fuse, or give a container --device %s", err, path)
+	}
+}
+
+// fusermount looks where go-fuse does.
+func fusermount() (string, error) {
+	for _, name := range []string{"fusermount3", "/bin/fusermount3", "fusermount", "/bin/fusermount"} {
+		if path, err := exec.LookPath(name); err == nil {
+			return path, nil
+		}
+	}
+	return "", errors.New("fusermount3 is missing; install the fuse3 package, or run as root")
+}
+
+func explainMountFailure(err error) error {
+	switch {
+	case os.Geteuid() != 0:
+		return fmt.Errorf("%s; fusermount3 must be setuid root, and the mount point a directory that you own", strings.TrimSpace(err.Error()))
+	case errors.Is(err, os.ErrPermission):
+		return fmt.Errorf("%w; mounting takes CAP_SYS_ADMIN, so give a container --cap-add SYS_ADMIN", err)
+	}
+	return err
+}
+
+// detach takes a mount out of the file tree and, where it may, cuts off the files that are still open.
+func detach(dir string, device uint64) error {
+	if device != 0 && !mounted(device) {
+		return nil // someone has detached it, and dir may be another mount by now
+	}
+	if os.Geteuid() == 0 {
+		return unix.Unmount(dir, unix.MNT_FORCE|unix.MNT_DETACH)
+	}
+	helper, err := fusermount()
+	if err != nil {
+		return err
+	}
+	if said, err := exec.Command(helper, "-u", "-z", dir).CombinedOutput(); err != nil {
+		return fmt.Errorf("%w: %s", err, bytes.TrimSpace(said))
+	}
+	return nil
+}
+
+// mounted reports whether a device is in the mount table, or may be.
+func mounted(device uint64) bool {
+	mounts, err := mountinfo.GetMounts(func(m *mountinfo.Info) (skip, stop bool) {
+		return unix.Mkdev(uint32(m.Major), uint32(m.Minor)) != device, false
+	})
+	return err != nil || len(mounts) > 0
+}

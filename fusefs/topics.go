@@ -1,0 +1,147 @@
+package fusefs
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"syscall"
+
+	"mqfs/engine"
+	"mqfs/internal/ingest"
+	"mqfs/internal/view"
+	"mqfs/layout"
+)
+
+type (
+	listFunc   = func(ctx context.Context, dir *node) ([]child, error)
+	lookupFunc = func(ctx context.Context, dir *node, name string) (place, error)
+)
+
+func (t *tree) listTopics(topic *row) listFunc {
+	return func(ctx context.Context, _ *node) ([]child, error) {
+		names, err := t.backend.Topics(ctx)
+		return childrenOf(topic, names, func(name string) string { return name }), err
+	}
+}
+
+func childrenOf[T any](r *row, items []T, name func(T) string) []child {
+	children := make([]child, len(items))
+	for i, item := range items {
+		children[i] = child{name(item), r}
+	}
+	return children
+}
+
+func (t *tree) lookupTopic(topic *row) lookupFunc {
+	return func(ctx context.Context, _ *node, name string) (place, error) {
+		first, err := t.backend.QueueAt(ctx, name, 0)
+		return place{row: topic, scope: scope{queue: engine.Queue{Topic: name}, epoch: first.Epoch}}, err
+	}
+}
+
+func (t *tree) makeTopic(ctx context.Context, _ *node, name string) error {
+	if err := layout.CheckTopic(name); err != nil {
+		return refuse(syscall.EINVAL, err.Error(), fmt.Sprintf("choose a name of up to %d ASCII letters, digits and _ - %% |", layout.MaxTopicName))
+	}
+	return t.backend.EnsureTopic(ctx, name, max(t.options.Queues, 1))
+}
+
+func (t *tree) removeTopic(ctx context.Context, n *node) error {
+	return t.deleting(ctx, func() error { return t.backend.DeleteTopic(ctx, n.queue.Topic) })
+}
+
+// deleting settles the drafts first, or a restart could publish a deleted one again.
+func (t *tree) deleting(ctx context.Context, remove func() error) error {
+	if err := t.ingest.Settle(ctx); err != nil {
+		return err
+	}
+	return remove()
+}
+
+func queueName(q engine.Queue) string { return strconv.Itoa(int(q.ID)) }
+
+// parseQueueName takes only what queueName gives, so that a queue has one path.
+func parseQueueName(topic, name string) (engine.Queue, bool) {
+	id, err := strconv.ParseUint(name, 10, 31)
+	q := engine.Queue{Topic: topic, ID: int32(id)}
+	return q, err == nil && queueName(q) == name
+}
+
+func (t *tree) listQueues(queue *row) listFunc {
+	return func(ctx context.Context, dir *node) ([]child, error) {
+		queues, err := t.backend.Queues(ctx, dir.queue.Topic)
+		return childrenOf(queue, queues, func(q engine.QueueInfo) string { return queueName(q.Queue) }), err
+	}
+}
+
+func (t *tree) lookupQueue(queue *row) lookupFunc {
+	return func(ctx context.Context, dir *node, name string) (place, error) {
+		q, ok := parseQueueName(dir.queue.Topic, name)
+		if !ok {
+			return place{}, engine.ErrNotFound
+		}
+		info, err := t.backend.Queue(ctx, q)
+		return place{row: queue, scope: scope{queue: q, epoch: info.Epoch}}, err
+	}
+}
+
+func (t *tree) makeQueue(ctx context.Context, dir *node, name string) error {
+	q, ok := parseQueueName(dir.queue.Topic, name)
+	if !ok {
+		return refuse(syscall.EINVAL, "a queue's name is its number, with no sign or leading zero",
+			fmt.Sprintf("choose a number from 0 to %d", engine.MaxQueues-1))
+	}
+	return t.backend.EnsureTopic(ctx, q.Topic, int(q.ID)+1)
+}
+
+// removeQueue lets rm -r get past an emptied queue. A topic never loses one.
+func (t *tree) removeQueue(ctx context.Context, n *node) error {
+	info, err := t.backend.Queue(ctx, n.queue)
+	if err == nil && info.First < info.Next {
+		return refuse(syscall.ENOTEMPTY, "the queue still has messages", "to empty it, remove its messages file")
+	}
+	return err
+}
+
+func (t *tree) purgeQueue(ctx context.Context, n *node) error {
+	if t.local == nil {
+		return refuse(syscall.EPERM, "only a store's queues can be emptied", "wait for the messages to expire")
+	}
+	return t.deleting(ctx, func() error { return t.local.Purge(ctx, n.queue) })
+}
+
+// queueHead makes messages a new file whenever its first bytes have gone.
+func (t *tree) queueHead(ctx context.Context, s scope) (int64, error) {
+	info, err := t.backend.Queue(ctx, s.queue)
+	return int64(info.First), err
+}
+
+func (t *tree) queueAttr(ctx context.Context, n *node) (attrs, error) {
+	if t.local != nil {
+		extent, err := t.local.Extent(ctx, n.queue)
+		if !errors.Is(err, errors.ErrUnsupported) {
+			return attrs{size: extent.End - extent.Start, mtime: extent.LastStored}, err
+		}
+	}
+	info, err := t.backend.Queue(ctx, n.queue)
+	return attrs{mtime: info.LastStored}, err
+}
+
+func (t *tree) readQueue(ctx context.Context, n *node) (content, error) {
+	s, err := view.NewMessages(ctx, t.backend, t.local, n.queue)
+	return stream{s}, err
+}
+
+func (t *tree) appendToTopic(ctx context.Context, n *node) (writer, error) {
+	return t.openLines(ctx, n, ingest.Target{})
+}
+
+func (t *tree) appendToQueue(ctx context.Context, n *node) (writer, error) {
+	return t.openLines(ctx, n, ingest.Target{Queue: &n.queue})
+}
+
+func (t *tree) openLines(ctx context.Context, n *node, target ingest.Target) (writer, error) {
+	target.Path, target.Topic = n.path, n.queue.Topic
+	return t.ingest.OpenLines(ctx, target)
+}

@@ -1,0 +1,116 @@
+package fusefs
+
+import (
+	"context"
+	_ "embed"
+	"time"
+
+	"mqfs/engine"
+	"mqfs/internal/backend"
+	"mqfs/internal/ingest"
+)
+
+//go:embed readme.txt
+var readme []byte
+
+// How long the kernel may cache a name.
+const (
+	cacheFixed = time.Hour
+	cacheBrief = time.Second
+)
+
+// A tree is what the rows act on.
+type tree struct {
+	backend  backend.Backend
+	local    backend.Local   // nil unless the back end is a store
+	ingest   *ingest.Service // nil if the back end is read-only
+	options  Options
+	refusals *refusals
+}
+
+// root builds the table of rows.
+func (t *tree) root() *row {
+	root := &row{mode: modeDir, hint: "messages go in topics/; see README", fixed: []child{
+		{"README", &row{mode: modeFile, cache: cacheFixed, attr: readmeAttr, read: readmeText}},
+		{"status", snapshot(t.storeStatus)},
+		{"errors", snapshot(t.recentRefusals)},
+		{"topics", t.topicsRow()},
+		{"keys", t.allKeysRow()},
+		{"ids", &row{mode: modeDir, cache: cacheFixed, hint: hintWrite, lookup: t.lookupBody(t.selectID)}},
+	}}
+	if t.local != nil {
+		root.fixed = append(root.fixed,
+			child{"commitlog", t.storeDirRow(engine.LogFile, cacheFixed)},
+			child{"consumequeue", t.consumeQueueRow()},
+			child{"index", t.storeDirRow(engine.IndexFile, cacheFixed)},
+			child{"checkpoint", snapshot(t.checkpoint)},
+		)
+	}
+	return root
+}
+
+const (
+	hintWrite = "to add messages, write to topics/<topic>/append or topics/<topic>/queues/<n>/append"
+	hintView  = hintWrite + "; to delete them, remove a queue's messages file or the oldest file in commitlog/"
+)
+
+func (t *tree) topicsRow() *row {
+	// Only a writable store's topics change solely through this mount.
+	var cache time.Duration
+	if t.local != nil && t.ingest != nil {
+		cache = cacheBrief
+	}
+	queue := &row{mode: modeDir, cache: cache, hint: hintWrite, remove: t.removeQueue, fixed: []child{
+		{"append", permanent(&row{mode: modeFile, exclusive: true, write: t.appendToQueue})},
+		{"messages", &row{
+			mode: modeFile, hint: hintWrite,
+			generation: t.queueHead, attr: t.queueAttr, read: t.readQueue, remove: t.purgeQueue,
+		}},
+		{"at", permanent(t.rangesRow(t.selectQueueRange))},
+	}}
+	topic := &row{mode: modeDir, cache: cache, hint: hintWrite, remove: t.removeTopic, fixed: []child{
+		{"append", permanent(&row{mode: modeFile, exclusive: true, write: t.appendToTopic})},
+		{"messages", permanent(&row{mode: modeLink, cache: cacheFixed, target: "at/all"})},
+		{"at", permanent(t.rangesRow(t.selectTopicRange))},
+		{"keys", permanent(labelsRow(t.hasKey, t.keyRow(t.appendWithKey)))},
+		{"tags", permanent(labelsRow(t.hasRecentTag, t.tagRow()))},
+		{"status", permanent(snapshot(t.topicStatus))},
+		{"queues", permanent(&row{
+			mode: modeDir, cache: cacheFixed, hint: "add a queue with mkdir, then write to its append",
+			list: t.listQueues(queue), lookup: t.lookupQueue(queue), mkdir: t.makeQueue,
+		})},
+	}}
+	return &row{
+		mode: modeDir, cache: cacheFixed, hint: "make a topic with mkdir, then write to its append",
+		list: t.listTopics(topic), lookup: t.lookupTopic(topic), mkdir: t.makeTopic,
+	}
+}
+
+func (t *tree) allKeysRow() *row {
+	key := t.keyRow(nil)
+	key.hint = "to add a message with this key, write to topics/<topic>/keys/<key>"
+	return &row{mode: modeDir, cache: cacheFixed, hint: key.hint, list: t.listKeys(key), lookup: lookupLabel(t.hasKey, key)}
+}
+
+func (t *tree) consumeQueueRow() *row {
+	queue := t.storeDirRow(engine.QueueFile, 0)
+	topic := &row{mode: modeDir, hint: "to delete a topic, use rm -r topics/<topic>", list: t.listQueues(queue), lookup: t.lookupQueue(queue)}
+	return &row{mode: modeDir, cache: cacheFixed, hint: hintView, list: t.listTopics(topic), lookup: t.lookupTopic(topic)}
+}
+
+// permanent makes removing a row succeed and change nothing, so that rm -r gets past it.
+func permanent(r *row) *row {
+	r.remove = func(context.Context, *node) error { return nil }
+	return r
+}
+
+// snapshot is a file whose text is made when it is opened.
+func snapshot(render func(ctx context.Context, n *node) ([]byte, error)) *row {
+	return &row{mode: modeFile, exclusive: true, hint: hintWrite, read: func(ctx context.Context, n *node) (content, error) {
+		b, err := render(ctx, n)
+		return text(b), err
+	}}
+}
+
+func readmeAttr(context.Context, *node) (attrs, error)   { return attrs{size: int64(len(readme))}, nil }
+func readmeText(context.Context, *node) (content, error) { return text(readme), nil }
