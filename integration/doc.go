@@ -1,0 +1,19 @@
+// Package integration tests the built mqfs binary through kernel mounts, with real shells and tools.
+//
+// Each file in testdata is a testscript that runs in a directory of its own, with mqfs on its PATH.
+// Besides testscript's commands, it has these:
+//
+//	mount [FLAG...] DIR    serve ./store, or what --store or --config names; stdout is what mqfs said
+//	unmount DIR            run mqfs unmount, and expect the daemon to end well
+//	crash DIR              kill -9 the daemon, which leaves a stale mount
+//	signal NAME DIR        send a signal such as TERM, and expect the daemon to end well
+//	bash CODE, dash CODE   run shell code that stops at the first failure; ! expects one
+//	prints TEXT CODE       expect bash code to print exactly TEXT, in which \n and the like are Go's escapes
+//	errno NAME CODE        expect bash code to fail with the message of an errno such as EBUSY
+//	exits N CODE           expect bash code to end with that exit code
+//	eventually CODE        repeat bash code until it succeeds
+//
+// The condition [root] holds for root. A Go test gets the same from newSandbox. Every command has
+// a time limit, and whatever is still mounted in a test's directory is removed when the test ends.
+// Without FUSE the tests are skipped, or fail if CI is "true".
+package integration
