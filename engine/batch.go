@@ -1,6 +1,10 @@
 package engine
 
-import "slices"
+import (
+	"slices"
+
+	"mqfs/layout"
+)
 
 const defaultBatchLimit = 256 << 10
 
@@ -28,4 +32,12 @@ func (b *Batch) extend(n int) []byte {
 	start := len(b.data)
 	b.data = slices.Grow(b.data, n)[:start+n]
 	return b.data[start:]
+}
+
+// keep adds a copy of a record.
+func (b *Batch) keep(r layout.Record) {
+	raw := b.extend(int(r.Size()))
+	copy(raw, r.Bytes())
+	r, _ = layout.ParseRecord(raw) // it has been parsed before
+	b.Items = append(b.Items, Item{Record: r})
 }

@@ -36,9 +36,11 @@ type Options struct {
 	// Progress hears how many bytes of a long pass over the log are done.
 	Progress func(done, total int64)
 
-	// FS and Now replace the disk and the time of day. With Manual, nothing runs
+	// FS, Now and Uptime replace the disk, the time of day and the clock that never
+	// steps, which follows Now if only that is given. With Manual, nothing runs
 	// in the background, and the caller takes the steps: Sync, Checkpoint, Clean and Refresh.
 	FS     vfs.FS
 	Now    func() time.Time
+	Uptime func() time.Duration
 	Manual bool
 }

@@ -3,6 +3,7 @@ package engine
 import (
 	"time"
 
+	"mqfs/internal/vfs"
 	"mqfs/layout"
 )
 
@@ -56,6 +57,9 @@ type Batch struct {
 
 	data    []byte // what Items borrow
 	entries []byte
+	picked  []int32 // which of entries are read
+	pieces  []vfs.Piece
+	header  [layout.MaxHeaderSize]byte
 }
 
 // KeyQuery asks for the messages that have any of Keys.

@@ -50,7 +50,7 @@ type Reader interface {
 	Get(ctx context.Context, ids []layout.ID, into *engine.Batch) (n int, err error)
 
 	// Wait returns once one of these queues differs from what was seen, its topic
-	// has gained a queue or is gone, or ctx is done.
+	// has gained a queue or is gone, or ctx is done. seen holds whole results of Queues.
 	Wait(ctx context.Context, seen []engine.QueueInfo) error
 	// Deletions returns a number that changes whenever messages have been deleted,
 	// so that a reader knows when what it read ahead needs checking.

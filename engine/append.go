@@ -1,0 +1,194 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"syscall"
+
+	"mqfs/engine/internal/segment"
+	"mqfs/layout"
+)
+
+const (
+	// appendChunk keeps the records of one write to the log within the processor's cache.
+	appendChunk = 256 << 10
+	// syncAhead starts a sync early in a bulk write, so that the disk works while more is encoded.
+	syncAhead = 16 << 20
+	// checkpointAhead bounds what a start has to redo.
+	checkpointAhead = 256 << 20
+)
+
+// appender is the memory that Append reuses.
+type appender struct {
+	template layout.Template
+	records  []byte
+	run      run
+	keys     keyBuffer
+	hashes   []int32
+	kicked   layout.LogOffset // the log's end when the syncer was last woken
+}
+
+// MaxBody returns the longest body that a message of this topic with that many bytes of properties may have.
+func (s *Store) MaxBody(topic string, properties int) int64 {
+	const slack = 2*12 + 21 // IPv6 hosts, and the checksum
+	fits := s.settings.SegmentSize - layout.PrefixSize - layout.RecordOverhead - slack - int64(len(topic)+properties)
+	return min(s.settings.MaxMessageSize, fits)
+}
+
+// Append stores messages in order. The first n are stored and visible, and durable
+// after Sync; if n is short, err says why. With no messages it only reports whether
+// the queue could take one. An epoch other than 0 or the topic's is ErrGone.
+func (s *Store) Append(_ context.Context, name Queue, epoch Epoch, msgs []Message) (n int, err error) {
+	if s.readOnly != nil {
+		return 0, s.readOnly
+	}
+	s.w.appending.Lock()
+	defer s.w.appending.Unlock()
+	if err := s.writable(); err != nil {
+		return 0, err
+	}
+	v, err := s.view(name, epoch)
+	if err != nil {
+		return 0, err
+	}
+	if len(name.Topic) > layout.MaxTopicName {
+		return 0, refuse(ErrInvalid, "mqfs writes only to topics whose names have at most %d bytes", layout.MaxTopicName)
+	}
+	if err := s.w.reserve.Fill(); err != nil {
+		return 0, s.afterWrite(err)
+	}
+	if len(msgs) == 0 {
+		return 0, s.afterWrite(s.log.Reserve(v.logEnd, layout.RecordOverhead))
+	}
+	for n < len(msgs) && err == nil {
+		var stored int
+		stored, err = s.appendChunk(v.original, msgs[n:])
+		n += stored
+	}
+	if a := &s.w.appender; cap(a.records) > 4*appendChunk {
+		a.records = nil
+	}
+	return n, err
+}
+
+// appendChunk stores as many messages as make one write, or else starts a new segment.
+func (s *Store) appendChunk(q *queue, msgs []Message) (n int, err error) {
+	a := &s.w.appender
+	s.mu.RLock()
+	at, last := s.end, s.lastStored
+	a.run.begin(q)
+	s.mu.RUnlock()
+	stored := max(s.now().UnixMilli(), last)
+	if n, err = s.encode(q, msgs, at, stored); n == 0 {
+		if err == nil {
+			err = s.roll()
+		}
+		return 0, err
+	}
+
+	// Nothing is written until there is room for all of it, so a full disk leaves no record without its entries.
+	if err := s.log.Reserve(at, len(a.records)); err != nil {
+		return 0, s.afterWrite(err)
+	}
+	if err := errors.Join(a.run.reserve(), s.reserveKeys(a.keys)); err != nil {
+		return 0, s.afterWrite(err)
+	}
+	if err := s.log.Write(a.records, at); err != nil {
+		return 0, s.fail(err)
+	}
+	if err := errors.Join(a.run.write(), s.addKeys(a.keys)); err != nil {
+		return 0, s.fail(err)
+	}
+	end := at + layout.LogOffset(len(a.records))
+	s.publish(func() {
+		a.run.publish()
+		s.end, s.lastStored = end, stored
+	})
+	if end-a.kicked >= syncAhead {
+		a.kicked = end
+		wake(s.w.wakeSyncer)
+	}
+	return n, err
+}
+
+// encode fills the appender with the first n messages. It stops at the end of a chunk
+// or segment, or with an error at a message that cannot be stored.
+func (s *Store) encode(q *queue, msgs []Message, at layout.LogOffset, stored int64) (n int, err error) {
+	a := &s.w.appender
+	a.records, a.keys = a.records[:0], a.keys[:0]
+	room := int(s.log.Limit(at)-at) - layout.PrefixSize
+	header := layout.Header{
+		QueueID: q.id, Stored: stored, StoreHost: s.w.host,
+		BornHost: netip.AddrPortFrom(s.w.host.Addr(), 0),
+	}
+	var maxBody, tagCode int64
+	for ; n < len(msgs) && len(a.records) < appendChunk; n++ {
+		m := &msgs[n]
+		if n == 0 || !sameMeta(m, &msgs[n-1]) {
+			if err := checkProperties(m.Properties); err != nil {
+				return n, err
+			}
+			if header.Born = m.Born; m.Born == 0 {
+				header.Born = stored
+			}
+			a.template.Reset(header, q.topic.name, m.Properties)
+			maxBody, tagCode = s.MaxBody(q.topic.name, len(m.Properties)), layout.TagCode(m.Properties.Tag())
+			a.hashes = s.appendHashes(a.hashes[:0], []byte(q.topic.name), m.Properties)
+		}
+		if int64(len(m.Body)) > maxBody {
+			return n, refuse(ErrTooLarge, "a message of %d bytes is past this store's limit of %d; raise --max-message-size or --segment-size",
+				len(m.Body), max(maxBody, 0))
+		}
+		size := a.template.Size(len(m.Body))
+		if len(a.records)+size > room {
+			break
+		}
+		here := at + layout.LogOffset(len(a.records))
+		a.records = a.template.Append(a.records, m.Body, a.run.Next, here)
+		a.run.add(layout.Entry{LogOffset: here, Size: int32(size), TagCode: tagCode}, stored, textSize(m.Body))
+		a.keys.add(a.hashes, here, stored)
+	}
+	return n, nil
+}
+
+func sameMeta(a, b *Message) bool {
+	return a.Born == b.Born && len(a.Properties) == len(b.Properties) &&
+		(len(a.Properties) == 0 || &a.Properties[0] == &b.Properties[0])
+}
+
+func checkProperties(p layout.Properties) error {
+	switch {
+	case len(p) > layout.MaxProperties:
+		return refuse(ErrTooLarge, "a message's keys, tag and properties take %d bytes, and the limit is %d", len(p), layout.MaxProperties)
+	case !p.Closed():
+		return refuse(ErrInvalid, "a message's properties must be built by Properties.Append")
+	}
+	return nil
+}
+
+// roll ends the segment and starts the next. The caller holds appending.
+func (s *Store) roll() error {
+	_, end := s.bounds()
+	next := s.log.Limit(end)
+	if err := s.log.Reserve(end, 0); err != nil {
+		return s.afterWrite(err)
+	}
+	if err := s.log.Create(next); err != nil {
+		return s.afterWrite(err)
+	}
+	if err := s.log.Seal(end); err != nil {
+		return s.fail(err)
+	}
+	s.publish(func() { s.end = next })
+	return nil
+}
+
+// afterWrite words the error of a step that changes nothing if it fails.
+func (s *Store) afterWrite(err error) error {
+	if segment.Full(err) {
+		return Because(syscall.ENOSPC, fmt.Errorf("the disk of %s is full; free some space or delete messages, and writing resumes", s.dir))
+	}
+	return err
+}

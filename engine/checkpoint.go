@@ -1,0 +1,113 @@
+package engine
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+
+	"mqfs/engine/internal/segment"
+	"mqfs/internal/vfs"
+	"mqfs/layout"
+)
+
+// checkpointer remembers the last checkpoint.
+type checkpointer struct {
+	saved     bool
+	position  layout.LogOffset
+	deletions uint64
+	times     layout.Checkpoint
+}
+
+// Checkpoint makes queues and Index durable, so that the next start has less to redo.
+func (s *Store) Checkpoint() error {
+	if err := s.writable(); err != nil {
+		return err
+	}
+	s.w.keeper.Lock()
+	defer s.w.keeper.Unlock()
+	return s.afterWrite(s.checkpoint())
+}
+
+// checkpoint needs keeper held. A full disk only puts it off.
+func (s *Store) checkpoint() error {
+	if err := s.failed(); err != nil {
+		return err
+	}
+	c := &s.w.checkpoint
+	deletions := s.deletions.Load()
+	st := s.snapshot(func(end layout.LogOffset) bool { return !c.saved || c.position != end || c.deletions != deletions })
+	if st == nil {
+		return nil
+	}
+	if err := s.sync(); err != nil {
+		return err
+	}
+	if err := s.queueFiles.Sync(); err != nil {
+		return s.fail(err)
+	}
+	// A broker deletes an Index file that is newer than the checkpoint file says, so that time goes first.
+	c.times.Index = st.LastStored
+	if err := s.saveTimes(false); err != nil {
+		return err
+	}
+	if n := len(st.index); n > 0 {
+		if err := s.index.Persist(st.index[n-1]); err != nil {
+			return s.fail(err)
+		}
+	}
+	c.times.Log, c.times.Queues = st.LastStored, st.LastStored
+	if err := s.saveTimes(true); err != nil {
+		return err
+	}
+	if err := vfs.ReplaceFile(s.w.spare, s.path(stateFile), st.encode()); err != nil {
+		return err
+	}
+	c.saved, c.position, c.deletions = true, st.Position, deletions
+	return nil
+}
+
+// snapshot returns the state as of the log's end, if that is wanted.
+func (s *Store) snapshot(wanted func(end layout.LogOffset) bool) *state {
+	s.w.appending.Lock()
+	s.mu.RLock()
+	var st *state
+	if wanted(s.end) {
+		st = &state{stateHeader: stateHeader{Position: s.end, LastStored: s.lastStored, IndexOn: s.index != nil}}
+		if s.index != nil {
+			st.index = s.index.Files()
+		}
+		for q := range s.queues() {
+			if q.Next > 0 {
+				st.queues = append(st.queues, queueState{q.key(), q.position})
+			}
+		}
+	}
+	s.mu.RUnlock()
+	s.w.appending.Unlock()
+	if st != nil {
+		slices.SortFunc(st.queues, func(a, b queueState) int {
+			return cmp.Or(cmp.Compare(a.Key.Epoch, b.Key.Epoch), cmp.Compare(a.Key.ID, b.Key.ID))
+		})
+	}
+	return st
+}
+
+// saveTimes writes RocketMQ's checkpoint file. mqfs never recovers by it, as clocks step.
+func (s *Store) saveTimes(sync bool) error {
+	f, err := s.w.spare.Open(s.path(checkpointFile), vfs.Create)
+	if err != nil {
+		return err
+	}
+	if _, err = f.WriteAt(s.w.checkpoint.times.Append(nil), 0); err == nil && sync {
+		err = f.Sync()
+	}
+	return errors.Join(err, f.Close())
+}
+
+// tolerateFull drops the error of a step that can wait until the disk has room.
+func tolerateFull(err error) error {
+	if segment.Full(err) {
+		return nil
+	}
+	return err
+}

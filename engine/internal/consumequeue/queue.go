@@ -1,0 +1,144 @@
+// Package consumequeue keeps one queue's entries, which point into the log.
+package consumequeue
+
+import (
+	"sort"
+
+	"mqfs/engine/internal/segment"
+	"mqfs/layout"
+)
+
+// Queue is a ConsumeQueue's files. It does not know which entries count; its owner does.
+// Reads may run concurrently with anything; the caller orders the calls that change it.
+type Queue struct{ run segment.Run }
+
+// New returns the queue in dir, which is made with the first entry.
+func New(pool *segment.Pool, dir string, fileSize int64) *Queue {
+	return &Queue{segment.Run{Pool: pool, Dir: dir, FileSize: fileSize}}
+}
+
+func position(offset layout.QueueOffset) int64 { return int64(offset) * layout.EntrySize }
+func offsetAt(position int64) layout.QueueOffset {
+	return layout.QueueOffset(position / layout.EntrySize)
+}
+
+// FileOf returns the offsets that the file holding an entry has room for.
+func (q *Queue) FileOf(offset layout.QueueOffset) (from, to layout.QueueOffset) {
+	base := q.run.Base(position(offset))
+	return offsetAt(base), offsetAt(base + q.run.FileSize)
+}
+
+// Place returns the file that holds an entry, and where in it.
+func (q *Queue) Place(offset layout.QueueOffset) (path string, at int64) {
+	return q.run.Path(position(offset)), position(offset) % q.run.FileSize
+}
+
+// Read fills dst with encoded entries. Those that are not stored read as invalid.
+func (q *Queue) Read(dst []byte, from layout.QueueOffset) error {
+	return q.run.ReadAt(dst, position(from))
+}
+
+// Entry reads one entry.
+func (q *Queue) Entry(offset layout.QueueOffset) (layout.Entry, error) {
+	var b [layout.EntrySize]byte
+	err := q.Read(b[:], offset)
+	return layout.ParseEntry(b[:]), err
+}
+
+// Reserve makes room for n entries.
+func (q *Queue) Reserve(from layout.QueueOffset, n int) error {
+	return q.run.Reserve(position(from), int64(n)*layout.EntrySize)
+}
+
+// Write stores encoded entries.
+func (q *Queue) Write(entries []byte, from layout.QueueOffset) error {
+	return q.run.WriteAt(entries, position(from))
+}
+
+// StartAt makes the queue begin with the file that holds an offset. It removes
+// earlier files, and pads this one, since RocketMQ stops at an invalid entry.
+func (q *Queue) StartAt(offset layout.QueueOffset) error {
+	from, _ := q.FileOf(offset)
+	entries := make([]byte, position(offset-from))
+	if err := q.Read(entries, from); err != nil {
+		return err
+	}
+	for b := entries; len(b) > 0; b = b[layout.EntrySize:] {
+		if !layout.ParseEntry(b).Valid() {
+			layout.Filler().Append(b[:0])
+		}
+	}
+	if err := q.Write(entries, from); err != nil {
+		return err
+	}
+	return q.run.RemoveBefore(position(from))
+}
+
+// RemoveBefore removes the files that hold only entries before an offset.
+func (q *Queue) RemoveBefore(offset layout.QueueOffset) error {
+	return q.run.RemoveBefore(position(offset))
+}
+
+// Cut removes the entries from next on.
+func (q *Queue) Cut(next layout.QueueOffset) error {
+	bases, err := q.run.Bases()
+	for i := len(bases) - 1; i >= 0 && err == nil && bases[i]+q.run.FileSize > position(next); i-- {
+		if bases[i] >= position(next) {
+			err = q.run.Remove(bases[i])
+		} else {
+			err = q.run.Zero(position(next))
+		}
+	}
+	return err
+}
+
+// Covers reports whether a full-length file is there for each offset from from up to to.
+func (q *Queue) Covers(from, to layout.QueueOffset) bool {
+	for at := q.run.Base(position(from)); at < position(to); at += q.run.FileSize {
+		if info, err := q.run.Pool.FS().Stat(q.run.Path(at)); err != nil || info.Size != q.run.FileSize {
+			return false
+		}
+	}
+	return true
+}
+
+// Bounds returns the first offset that a file has room for, and the one that follows the last entry.
+func (q *Queue) Bounds() (lowest, next layout.QueueOffset, err error) {
+	bases, err := q.run.Bases()
+	if len(bases) == 0 || err != nil {
+		return 0, 0, err
+	}
+	for i := len(bases) - 1; i >= 0; i-- {
+		from, to := q.FileOf(offsetAt(bases[i]))
+		if next, err = q.end(from, to); next > from || err != nil {
+			break
+		}
+	}
+	return offsetAt(bases[0]), next, err
+}
+
+// end returns the offset after a file's last entry. It bisects, and then looks a page further in case it fell into a hole.
+func (q *Queue) end(from, to layout.QueueOffset) (layout.QueueOffset, error) {
+	const lookAhead = 512
+	for {
+		var err error
+		from += layout.QueueOffset(sort.Search(int(to-from), func(i int) bool {
+			e, readErr := q.Entry(from + layout.QueueOffset(i))
+			if readErr != nil {
+				err = readErr
+			}
+			return !e.Valid()
+		}))
+		ahead := make([]byte, position(min(to-from, lookAhead)))
+		if err == nil {
+			err = q.Read(ahead, from)
+		}
+		for len(ahead) > 0 && !layout.ParseEntry(ahead[len(ahead)-layout.EntrySize:]).Valid() {
+			ahead = ahead[:len(ahead)-layout.EntrySize]
+		}
+		if len(ahead) == 0 || err != nil {
+			return from, err
+		}
+		from += offsetAt(int64(len(ahead)))
+	}
+}

@@ -1,0 +1,133 @@
+// Package keyindex keeps RocketMQ's Index: files of hash slots, each the head of a chain of entries.
+//
+// A writer holds the newest file's slots in memory, and writes them only after
+// the entries they point to are synced. So whatever a power cut leaves, every
+// chain on disk can be followed back to the last checkpoint.
+package keyindex
+
+import (
+	"path/filepath"
+	"slices"
+	"sync"
+
+	"mqfs/engine/internal/segment"
+	"mqfs/layout"
+)
+
+// File is an Index file's name and header.
+type File struct {
+	Name   string
+	Header layout.IndexHeader
+}
+
+// Key is one key of one record.
+type Key struct {
+	Hash      int32
+	LogOffset layout.LogOffset
+	Stored    int64
+}
+
+// Index is the files of one store. Lookups may run concurrently with anything.
+// The caller orders Reserve and Add, and orders Persist and RemoveBefore.
+type Index struct {
+	pool *segment.Pool
+	dir  string
+
+	saving sync.Mutex // held while slots are written out; taken before mu
+	spares []string   // empty files that Reserve made for when the newest is full
+	room   int64      // where the newest file's disk space is known to end
+	buf    []byte
+
+	mu    sync.RWMutex
+	shape layout.IndexShape
+	files []File
+	slots *slotTable // of the newest file, once it has been added to
+}
+
+// New returns an index of the files in dir, without reading them. See Load.
+func New(pool *segment.Pool, dir string, shape layout.IndexShape) *Index {
+	return &Index{pool: pool, dir: dir, shape: shape}
+}
+
+// Path returns where a file lies.
+func (x *Index) Path(name string) string { return filepath.Join(x.dir, name) }
+
+// Names lists the files on disk, oldest first.
+func (x *Index) Names() ([]string, error) {
+	entries, err := segment.ReadDir(x.pool.FS(), x.dir)
+	var names []string
+	for _, e := range entries {
+		if _, ok := layout.ParseIndexFileName(e.Name); ok && !e.IsDir {
+			names = append(names, e.Name)
+		}
+	}
+	return names, err
+}
+
+func (x *Index) readHeader(name string) (layout.IndexHeader, error) {
+	var b [layout.IndexHeaderSize]byte
+	err := x.pool.ReadAt(x.Path(name), b[:], 0)
+	return layout.ParseIndexHeader(b[:]), err
+}
+
+// Load reads the list of files and their headers. Those that were full at the last call are not read again.
+func (x *Index) Load() error {
+	names, err := x.Names()
+	if err != nil {
+		return err
+	}
+	known, shape := x.Files(), x.Shape()
+	files := make([]File, len(names))
+	for i, name := range names {
+		if j := slices.IndexFunc(known, func(f File) bool { return f.Name == name }); j >= 0 && known[j].Header.Next == shape.Entries {
+			files[i] = known[j]
+			continue
+		}
+		files[i].Name = name
+		if files[i].Header, err = x.readHeader(name); err != nil {
+			return err
+		}
+	}
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	x.files = files
+	return nil
+}
+
+// Files returns the files, oldest first.
+func (x *Index) Files() []File {
+	x.mu.RLock()
+	defer x.mu.RUnlock()
+	return slices.Clone(x.files)
+}
+
+// Shape returns the layout of the files.
+func (x *Index) Shape() layout.IndexShape {
+	x.mu.RLock()
+	defer x.mu.RUnlock()
+	return x.shape
+}
+
+// SetShape changes how the files are read.
+func (x *Index) SetShape(shape layout.IndexShape) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	x.shape = shape
+}
+
+// RemoveBefore removes the files that point only before an offset, except the newest.
+func (x *Index) RemoveBefore(start layout.LogOffset) error {
+	for {
+		x.mu.Lock()
+		if len(x.files) < 2 || x.files[0].Header.LastOffset >= start {
+			x.mu.Unlock()
+			return nil
+		}
+		oldest := x.files[0]
+		x.files = x.files[1:]
+		x.mu.Unlock()
+		if err := x.pool.Remove(x.Path(oldest.Name)); err != nil {
+			return err
+		}
+	}
+}

@@ -1,0 +1,275 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"math"
+	"slices"
+
+	"mqfs/engine/internal/commitlog"
+	"mqfs/engine/internal/keyindex"
+	"mqfs/layout"
+)
+
+// keySearch is a query as the Index sees it.
+type keySearch struct {
+	hashes   []int32 // sorted
+	from, to layout.LogOffset
+	tail     []keyindex.Key // what a read-only store's files do not hold yet
+}
+
+func (s *Store) plan(query KeyQuery) (keySearch, error) {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	search := keySearch{from: s.start, to: s.end}
+	switch {
+	case s.index == nil:
+		return search, refuse(ErrNoIndex, "keys cannot be looked up, as this store's Index is off (messageIndexEnable=false)")
+	case s.f != nil && s.f.noIndex != nil:
+		return search, s.f.noIndex
+	case s.f != nil:
+		search.tail = s.f.keys
+	}
+	add := func(t *topic) {
+		for _, key := range query.Keys {
+			search.hashes = append(search.hashes, layout.KeyHash([]byte(t.name), []byte(key)))
+		}
+	}
+	if query.Topic == "" {
+		for _, t := range s.topics {
+			add(t)
+		}
+	} else {
+		t, err := s.topic(query.Topic)
+		if err != nil {
+			return search, err
+		}
+		add(t)
+		search.from = max(search.from, t.head())
+	}
+	slices.Sort(search.hashes)
+	search.hashes = slices.Compact(search.hashes)
+	return search, nil
+}
+
+// head returns an offset before which the topic has no live message, so that a
+// lookup need not walk through deleted ones. Over many queues it is not worth finding.
+func (t *topic) head() layout.LogOffset {
+	const few = 64
+	if len(t.queues) > few {
+		return t.since
+	}
+	head := layout.LogOffset(math.MaxInt64)
+	for _, q := range t.queues {
+		if !q.empty() {
+			head = min(head, q.Head)
+		}
+	}
+	return max(head, t.since)
+}
+
+func (k keySearch) wants(key keyindex.Key) bool {
+	_, wanted := slices.BinarySearch(k.hashes, key.Hash)
+	return wanted && key.LogOffset >= k.from
+}
+
+// Find returns the next page of candidates for a query, oldest first, after the last id
+// of the page before. An empty page is the end. The caller must Get them and check each with query.Matches.
+func (s *Store) Find(_ context.Context, query KeyQuery, after *layout.ID) ([]layout.ID, error) {
+	search, err := s.plan(query)
+	if err != nil {
+		return nil, err
+	}
+	if after != nil {
+		search.from = max(search.from, after.Offset+1)
+	}
+	found, err := s.index.Find(search.hashes, search.from, search.indexedTo())
+	if err != nil {
+		return nil, err
+	}
+	if len(found) == 0 {
+		for _, key := range search.tail {
+			if len(found) < keyindex.PageSize && search.wants(key) {
+				found = append(found, key.LogOffset)
+			}
+		}
+		found = slices.Compact(found)
+	}
+	ids := make([]layout.ID, len(found))
+	for i, at := range found {
+		ids[i].Offset = at
+	}
+	return ids, nil
+}
+
+// indexedTo returns where the tail takes over from the files.
+func (k keySearch) indexedTo() layout.LogOffset {
+	if len(k.tail) > 0 {
+		return k.tail[0].LogOffset
+	}
+	return k.to
+}
+
+// HasKey reports whether any message matches, or may match but is damaged.
+func (s *Store) HasKey(ctx context.Context, query KeyQuery) (bool, error) {
+	search, err := s.plan(query)
+	if err != nil {
+		return false, err
+	}
+	var b Batch
+	var getErr error
+	accept := func(at layout.LogOffset) bool {
+		_, getErr = s.Get(ctx, []layout.ID{{Offset: at}}, &b)
+		return getErr != nil || len(b.Items) > 0 && query.Matches(b.Items[0].Record)
+	}
+	found := slices.ContainsFunc(search.tail, func(key keyindex.Key) bool { return search.wants(key) && accept(key.LogOffset) })
+	if !found {
+		found, err = s.index.Any(search.hashes, search.from, search.indexedTo(), accept)
+	}
+	if !isDamage(getErr) {
+		err = errors.Join(err, getErr)
+	}
+	return found && err == nil, err
+}
+
+// Get fills the batch from the first n ids, leaving out those that name no live message.
+// An id without a host matches any. It stops before a damaged message, and returns a
+// *CorruptionError when that is the first.
+func (s *Store) Get(_ context.Context, ids []layout.ID, into *Batch) (n int, err error) {
+	into.reset()
+	for ; n < len(ids) && !into.full(0); n++ {
+		r, ok, err := s.fetch(ids[n], into)
+		if ok && r.SysFlag().Queued() {
+			into.Items = append(into.Items, Item{Record: r})
+		} else if err != nil && n == 0 {
+			return 0, err
+		} else if err != nil {
+			break
+		}
+	}
+	return n, nil
+}
+
+// fetch reads a live record into the batch's memory.
+func (s *Store) fetch(id layout.ID, into *Batch) (r layout.Record, ok bool, err error) {
+	at, typed := id.Offset, id.Host.IsValid()
+	start, end := s.bounds()
+	if at < start || at >= end {
+		return r, false, nil
+	}
+	room := int(min(end, s.log.Limit(at)) - at)
+	header := into.header[:min(room, len(into.header))]
+	if err := s.log.ReadAt(header, at); err != nil || len(header) < layout.RecordOverhead {
+		return r, false, err
+	}
+	size, magic := layout.Prefix(header)
+	raw := header
+	if int(size) <= room && layout.PlausibleSize(header) {
+		raw = into.extend(int(size))
+		if err := s.log.ReadAt(raw, at); err != nil {
+			return r, false, err
+		}
+	}
+	if r, err = commitlog.Check(raw, at); err != nil {
+		// A typed id, or a broker's Index after its log was cut, may point anywhere.
+		claimed, _ := layout.ClaimedOffset(header)
+		expected := claimed == at || !typed && (!s.foreign || magic == layout.MagicV1 || magic == layout.MagicV2)
+		if !expected || s.expired(at) {
+			return r, false, nil
+		}
+		return r, false, s.damagedRecord(at, err)
+	}
+	if !s.isLive(r) {
+		return r, false, nil
+	}
+	if typed {
+		ok, err = s.isMessage(r)
+		return r, ok && r.StoreHost() == id.Host, err
+	}
+	return r, true, nil
+}
+
+// expired reports whether the log has come to start after an offset.
+func (s *Store) expired(at layout.LogOffset) bool {
+	if s.f != nil {
+		_ = s.f.catchUp(s) // if that fails, the caller reports what it saw
+	}
+	start, _ := s.bounds()
+	return at < start
+}
+
+func (s *Store) isLive(r layout.Record) bool {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.live(r)
+}
+
+// isMessage asks a record's queue whether it is real, since a body can hold bytes that pass for a record.
+func (s *Store) isMessage(r layout.Record) (bool, error) {
+	var b Batch
+	offset := r.QueueOffset()
+	_, err := s.Read(context.Background(), Span{Queue: Queue{Topic: string(r.Topic()), ID: r.QueueID()}, From: offset, To: offset + 1}, &b)
+	if errors.Is(err, ErrGone) || errors.Is(err, ErrNotFound) {
+		return false, nil
+	}
+	return len(b.Items) > 0 && b.Items[0].LogOffset() == r.LogOffset(), err
+}
+
+// Live returns how many of these records, which were read earlier, come before the first deleted one.
+func (s *Store) Live(_ context.Context, records []layout.LogOffset) (int, error) {
+	var b Batch
+	for n, at := range records {
+		b.reset()
+		if _, ok, err := s.fetch(layout.ID{Offset: at}, &b); !ok {
+			return n, err
+		}
+	}
+	return len(records), nil
+}
+
+// RecentKeys returns the distinct keys, as stored, of live messages among the newest Index entries.
+func (s *Store) RecentKeys(ctx context.Context, entries int) ([]string, error) {
+	records, err := s.recentRecords(entries)
+	if err != nil {
+		return nil, err
+	}
+	var keys []string
+	var b Batch
+	for _, at := range records {
+		if _, err := s.Get(ctx, []layout.ID{{Offset: at}}, &b); err != nil && !isDamage(err) {
+			return nil, err
+		}
+		for _, item := range b.Items {
+			for key := range item.Properties().Keys() {
+				keys = append(keys, string(key))
+			}
+		}
+	}
+	slices.Sort(keys)
+	return slices.Compact(keys), nil
+}
+
+func (s *Store) recentRecords(entries int) ([]layout.LogOffset, error) {
+	search, err := s.plan(KeyQuery{})
+	if err != nil {
+		return nil, err
+	}
+	var records []layout.LogOffset
+	for _, key := range search.tail[max(len(search.tail)-entries, 0):] {
+		records = append(records, key.LogOffset)
+	}
+	for _, f := range slices.Backward(s.index.Files()) {
+		want := entries - len(records)
+		newest, err := s.index.Entries(f, int32(max(int(f.Header.Next)-want, 1)), want)
+		if ignoreMissing(err) != nil {
+			return nil, err
+		} else if err != nil {
+			break
+		}
+		for _, e := range newest {
+			records = append(records, e.LogOffset)
+		}
+	}
+	slices.Sort(records)
+	return slices.Compact(records), nil
+}

@@ -1,0 +1,234 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"log/slog"
+	"net/netip"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"time"
+
+	"mqfs/engine/internal/commitlog"
+	"mqfs/engine/internal/keyindex"
+	"mqfs/engine/internal/segment"
+	"mqfs/internal/journal"
+	"mqfs/internal/vfs"
+	"mqfs/layout"
+)
+
+// How many files of each kind stay open.
+const (
+	openSegments   = 256
+	openQueueFiles = 512
+	openIndexFiles = 64
+)
+
+// Open opens the store in dir, and recovers it if it is to be written.
+// Unless it is only to be read, a store that is not there is created.
+func Open(dir string, o Options) (*Store, error) {
+	s, err := newStore(dir, o)
+	if err != nil {
+		return nil, err
+	}
+	if s.readOnly != nil {
+		err = s.openToRead(o)
+	} else {
+		err = s.openToWrite(o)
+	}
+	if err != nil {
+		return nil, errors.Join(s.afterWrite(err), s.release())
+	}
+	ctx, stop := context.WithCancel(context.Background())
+	if s.stop = stop; !o.Manual {
+		s.startLoops(ctx)
+	}
+	return s, nil
+}
+
+// newStore looks at a directory, changing nothing, and decides whether it may be written.
+func newStore(dir string, o Options) (*Store, error) {
+	dir, err := filepath.Abs(dir)
+	if err != nil {
+		return nil, err
+	}
+	s := &Store{
+		dir: dir, disk: o.FS, now: o.Now, progress: o.Progress,
+		logger: cmp.Or(o.Log, slog.New(slog.DiscardHandler)),
+	}
+	if s.disk == nil {
+		s.disk = vfs.OS{}
+	}
+	if s.now == nil {
+		s.now = time.Now
+	}
+	if s.progress == nil {
+		s.progress = func(_, _ int64) {}
+	}
+	for _, dir := range o.LogDirs {
+		if dir, err = filepath.Abs(dir); err != nil {
+			return nil, err
+		} else if !slices.Contains(s.logDirs, dir) {
+			s.logDirs = append(s.logDirs, dir)
+		}
+	}
+	if len(s.logDirs) == 0 {
+		s.logDirs = []string{s.path(logDir)}
+	}
+
+	row, fresh, err := s.identify()
+	if err != nil {
+		return nil, err
+	}
+	s.foreign, s.settings = row.Foreign, row.Settings
+	if o.Configure != nil {
+		s.settings.DeleteWhen = slices.Clone(s.settings.DeleteWhen)
+		o.Configure(&s.settings)
+	}
+	if err := s.settings.Validate(); err != nil {
+		return nil, err
+	}
+	s.settings.QueueFileSize += (layout.EntrySize - s.settings.QueueFileSize%layout.EntrySize) % layout.EntrySize
+	switch {
+	case o.Access == ReadOnly && fresh:
+		return nil, refuse(ErrNotStore, "there is no store in %s to read", dir)
+	case o.Access == ReadOnly:
+		s.readOnly = refuse(ErrReadOnly, "the store is mounted with --read-only")
+	case o.Access == WriteOwn && s.foreign:
+		s.readOnly = refuse(ErrReadOnly, "mqfs did not create this store, so it is read-only; to write it, stop its broker and mount with --writable")
+	}
+	return s, nil
+}
+
+func (s *Store) openPools(spare vfs.FS) {
+	s.logFiles = segment.NewPool(s.disk, spare, s.dir, vfs.Mapped, openSegments)
+	s.queueFiles = segment.NewPool(s.disk, spare, s.dir, vfs.Read, openQueueFiles)
+	s.indexFiles = segment.NewPool(s.disk, spare, s.dir, vfs.Mapped, openIndexFiles)
+	if !s.settings.IndexOff {
+		s.index = s.newIndex()
+	}
+}
+
+func (s *Store) newIndex() *keyindex.Index {
+	return keyindex.New(s.indexFiles, s.path(indexDir), s.settings.indexShape())
+}
+
+func (s *Store) openToRead(o Options) error {
+	s.openPools(nil)
+	s.log = commitlog.Open(s.logFiles, s.logDirs, s.settings.SegmentSize, nil)
+	s.cleanup = "nothing: the store is read-only here, and cleanup is up to its writer"
+	s.f = &follower{everyStep: o.Manual}
+	return s.f.load(s)
+}
+
+func (s *Store) openToWrite(o Options) error {
+	if err := vfs.MkdirAll(s.disk, s.dir); err != nil {
+		return err
+	}
+	lock, err := s.lock()
+	if err != nil {
+		return err
+	}
+	s.w = s.newWriter(o)
+	s.w.lock = lock
+	s.openPools(s.w.spare)
+
+	// Whatever can refuse the store comes before the first change to it.
+	c, err := s.takeCensus()
+	if err != nil {
+		return err
+	}
+	if err := s.adoptSizes(c); err != nil {
+		return err
+	}
+	if err := s.adoptIndexShape(c); err != nil {
+		return err
+	}
+	s.log = commitlog.Open(s.logFiles, s.logDirs, s.settings.SegmentSize, c.segments)
+	if err := s.claim(c); err != nil {
+		return err
+	}
+	return s.recover(c)
+}
+
+func (s *Store) newWriter(o Options) *writer {
+	w := &writer{
+		host:       cmp.Or(o.Host, netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), 10911)),
+		wakeSyncer: make(chan struct{}, 1), wakeKeeper: make(chan struct{}, 1), wakeExport: make(chan struct{}, 1),
+		cleaner: cleaner{uptime: o.Uptime, newest: map[layout.LogOffset]int64{}},
+	}
+	began := s.now()
+	if o.Uptime == nil {
+		w.cleaner.uptime = func() time.Duration { return s.now().Sub(began) }
+	}
+	w.cleaner.cutoff(began, 0)
+	reserve := int64(4 << 20)
+	if space, err := s.disk.Space(s.dir); err == nil {
+		reserve = max(min(reserve, space.Total/16), 4<<10)
+	}
+	w.reserve = vfs.NewReserve(s.disk, s.path(reserveFile), reserve)
+	w.spare = w.reserve.FS()
+	return w
+}
+
+// claim marks the store as being written, and opens what mqfs keeps in it.
+func (s *Store) claim(c *census) (err error) {
+	w := s.w
+	if err := vfs.MkdirAll(w.spare, s.path(ownDir)); err != nil {
+		return err
+	}
+	table, err := journal.Open[catalogRow](w.spare, s.path(catalogFile))
+	if err != nil {
+		return err
+	}
+	w.catalog = &catalog{table}
+	row := storeRow{Version: formatVersion, Foreign: s.foreign, Settings: s.settings, Start: c.rows.start()}
+	if !reflect.DeepEqual(row, w.catalog.store()) {
+		if err := s.commit(w.catalog.putStore(row)); err != nil {
+			return err
+		}
+	}
+	if w.syncer.mark.file, err = w.spare.Open(s.path(syncedFile), vfs.Create); err != nil {
+		return err
+	}
+	// Without abort, a broker would trust queues that lag behind the log.
+	if err := s.createEmpty(abortFile, ""); err != nil {
+		return err
+	}
+	if err := s.createEmpty(lockFile, "lock"); tolerateFull(err) != nil {
+		return err
+	}
+	if err := errors.Join(s.disk.SyncDir(s.path(ownDir)), s.disk.SyncDir(s.dir)); err != nil {
+		return err
+	}
+	return tolerateFull(w.reserve.Fill())
+}
+
+// createEmpty makes sure that a file exists, and gives it a text if it has none.
+func (s *Store) createEmpty(name, text string) error {
+	f, err := s.w.spare.Open(s.path(name), vfs.Create)
+	if err != nil {
+		return err
+	}
+	size, err := f.Size()
+	if err == nil && size == 0 && text != "" {
+		_, err = f.WriteAt([]byte(text), 0)
+	}
+	return errors.Join(err, f.Close())
+}
+
+func (s *Store) lock() (io.Closer, error) {
+	lock, err := s.disk.Lock(s.path(lockFile))
+	switch {
+	case errors.Is(err, vfs.ErrLocked):
+		return nil, refuse(ErrLocked, "the store %s is in use by another mqfs or a broker; stop that, or mount with --read-only", s.dir)
+	case errors.Is(err, fs.ErrPermission):
+		return nil, fmt.Errorf("%w; mount as the store's owner, or with --read-only", err)
+	}
+	return lock, err
+}

@@ -1,0 +1,267 @@
+// Package engine is a message store in Apache RocketMQ's on-disk format: one
+// CommitLog, a ConsumeQueue for each queue, and a key Index.
+//
+// The log is the truth, and the only thing that an acknowledgement waits for.
+// Queues and Index are made durable now and then by a checkpoint, and after a
+// crash they are redone from there. What the log cannot say, such as which
+// topics exist and what has been deleted, is in a catalog under mqfs/.
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net/netip"
+	"path/filepath"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"mqfs/engine/internal/commitlog"
+	"mqfs/engine/internal/keyindex"
+	"mqfs/engine/internal/segment"
+	"mqfs/internal/vfs"
+	"mqfs/layout"
+)
+
+// The names in a store's directory.
+const (
+	logDir         = "commitlog"
+	queueDir       = "consumequeue"
+	indexDir       = "index"
+	configDir      = "config"
+	checkpointFile = "checkpoint"
+	abortFile      = "abort"
+	lockFile       = "lock"
+
+	ownDir      = "mqfs"
+	catalogFile = "mqfs/catalog"
+	stateFile   = "mqfs/state"
+	syncedFile  = "mqfs/synced"
+	reserveFile = "mqfs/reserve"
+	marksDir    = "mqfs/marks"
+	cutDir      = "mqfs/cut"
+)
+
+// Store is an open store. It is safe for concurrent use.
+//
+// Locks are taken in the order keeper, naming, appending, mu.
+// Log positions only grow, and checkpoint ≤ synced ≤ end.
+type Store struct {
+	dir      string
+	logDirs  []string
+	disk     vfs.FS
+	now      func() time.Time
+	logger   *slog.Logger
+	progress func(done, total int64)
+	settings Settings
+	foreign  bool
+	readOnly error // why, or nil
+
+	logFiles, queueFiles, indexFiles *segment.Pool
+
+	log   *commitlog.Log
+	index *keyindex.Index // nil when it is off
+
+	w *writer   // nil when read-only
+	f *follower // nil when writable
+
+	stop      context.CancelFunc
+	running   sync.WaitGroup
+	closed    atomic.Bool
+	deletions atomic.Uint64
+
+	mu      sync.RWMutex
+	table                 // what readers see
+	changed chan struct{} // closed at the next change; nil while nobody waits
+	failure error
+	cleanup string
+	notes   []string
+}
+
+// writer is what only a writable store has.
+type writer struct {
+	lock    io.Closer
+	host    netip.AddrPort
+	reserve *vfs.Reserve
+	spare   vfs.FS
+	catalog *catalog
+	syncer  syncer
+	// wakeSyncer, wakeKeeper and wakeExport cut short the waits of the background loops.
+	wakeSyncer, wakeKeeper, wakeExport chan struct{}
+
+	keeper     sync.Mutex // one checkpoint or deletion at a time
+	checkpoint checkpointer
+	cleaner    cleaner
+
+	naming     sync.Mutex // one change to the set of topics at a time
+	queueCount int
+	lastEpoch  Epoch
+	export     exporter
+
+	appending sync.Mutex
+	appender  appender
+}
+
+func (s *Store) path(name ...string) string { return filepath.Join(s.dir, filepath.Join(name...)) }
+
+// relative names a file as errors do: from the store's directory, if it lies there.
+func (s *Store) relative(path string) string {
+	if rel, err := filepath.Rel(s.dir, path); err == nil && filepath.IsLocal(rel) {
+		return rel
+	}
+	return path
+}
+
+// note records something that the store's user should hear of, once.
+func (s *Store) note(format string, args ...any) {
+	const mostNotes = 50
+	text := fmt.Sprintf(format, args...)
+	s.mu.Lock()
+	fresh := len(s.notes) < mostNotes && !slices.Contains(s.notes, text)
+	if fresh {
+		s.notes = append(s.notes, text)
+	}
+	s.mu.Unlock()
+	if fresh {
+		s.logger.Warn(text)
+	}
+}
+
+func refuse(kind error, format string, args ...any) error {
+	return Because(kind, fmt.Errorf(format, args...))
+}
+
+// fail stops all writes, since what is on disk is no longer known.
+func (s *Store) fail(cause error) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.failure == nil {
+		// The cause is quoted, not wrapped: a full disk at this point is not one that freeing space cures.
+		s.failure = refuse(ErrFailed, "writes have stopped after a disk error (%v); check the disk, then mount the store again", cause)
+		s.logger.Error(s.failure.Error())
+	}
+	return s.failure
+}
+
+// ReadOnly returns nil for a writable store, and otherwise the error that every change gets.
+func (s *Store) ReadOnly() error { return s.readOnly }
+
+// writable returns why the store takes no changes, or nil.
+func (s *Store) writable() error {
+	if s.readOnly != nil {
+		return s.readOnly
+	}
+	if s.closed.Load() {
+		return ErrClosed
+	}
+	return s.failed()
+}
+
+func (s *Store) failed() error {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.failure
+}
+
+// StateDir returns the directory for state that RocketMQ's format has no place for.
+// Writes through spare may use up a reserve when the disk is full, so they must be small.
+func (s *Store) StateDir() (dir string, plain, spare vfs.FS) {
+	if s.w == nil {
+		return s.path(ownDir), s.disk, s.disk
+	}
+	return s.path(ownDir), s.disk, s.w.spare
+}
+
+// SavedCheckpoint returns what the checkpoint file holds.
+func (s *Store) SavedCheckpoint(context.Context) (layout.Checkpoint, error) { return s.savedTimes() }
+
+func (s *Store) savedTimes() (layout.Checkpoint, error) {
+	b, err := vfs.ReadFile(s.disk, s.path(checkpointFile))
+	return layout.ParseCheckpoint(b), ignoreMissing(err)
+}
+
+// Status describes the store as a whole.
+func (s *Store) Status() Status {
+	st := Status{Dir: s.dir, ReadOnly: s.readOnly != nil, Foreign: s.foreign}
+	if space, err := s.disk.Space(s.dir); err == nil {
+		st.Disk = Disk{Total: space.Total, Used: space.Used, Available: space.Available, Percent: space.Percent()}
+	}
+	if s.w != nil {
+		st.Synced, st.Syncs = s.w.syncer.progress()
+	}
+	st.Segments = len(s.liveSegments())
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	st.Settings, st.Topics, st.LogStart, st.LogEnd = s.settings, len(s.topics), s.start, s.end
+	st.Failure, st.Cleanup, st.Notes = s.failure, s.cleanup, slices.Clone(s.notes)
+	for q := range s.queues() {
+		st.Queues++
+		st.Messages += int64(q.Next - q.First)
+	}
+	return st
+}
+
+// Close makes everything durable and releases the store. If it fails, the next Open recovers.
+func (s *Store) Close() error {
+	if s.closed.Swap(true) {
+		return nil
+	}
+	s.stop()
+	s.running.Wait()
+	var err error
+	if s.w != nil {
+		err = s.finish()
+	}
+	s.publish(func() {}) // ends every Wait
+	return errors.Join(err, s.release())
+}
+
+// finish leaves the store so that neither mqfs nor a broker has anything to recover.
+func (s *Store) finish() error {
+	s.w.keeper.Lock()
+	defer s.w.keeper.Unlock()
+	err := s.checkpoint()
+	if err == nil {
+		err = s.exportTopics()
+	}
+	if segment.Full(err) {
+		s.note("the disk is too full for a checkpoint; nothing is lost, and the next start will recover")
+		return nil
+	} else if err != nil {
+		return err
+	}
+	if s.index != nil {
+		if err := errors.Join(s.index.RemoveSpares(), s.indexFiles.Sync()); err != nil {
+			return err
+		}
+	}
+	if err := s.w.spare.Remove(s.path(abortFile)); ignoreMissing(err) != nil {
+		return err
+	}
+	return s.disk.SyncDir(s.dir)
+}
+
+func (s *Store) pools() []*segment.Pool {
+	return []*segment.Pool{s.logFiles, s.queueFiles, s.indexFiles}
+}
+
+// release closes whatever has been opened.
+func (s *Store) release() error {
+	for _, pool := range s.pools() {
+		if pool != nil {
+			pool.Close()
+		}
+	}
+	if s.w == nil {
+		return nil
+	}
+	errs := []error{s.w.syncer.mark.close()}
+	if s.w.catalog != nil {
+		errs = append(errs, s.w.catalog.table.Close())
+	}
+	return errors.Join(append(errs, s.w.lock.Close())...)
+}

@@ -1,0 +1,141 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+
+	"mqfs/internal/brokerjson"
+	"mqfs/internal/vfs"
+	"mqfs/layout"
+)
+
+// EnsureTopic durably creates a topic, or grows it, to at least that many queues.
+func (s *Store) EnsureTopic(_ context.Context, name string, queues int) error {
+	if err := s.writable(); err != nil {
+		return err
+	}
+	s.w.naming.Lock()
+	defer s.w.naming.Unlock()
+	s.mu.RLock()
+	t := s.topics[name]
+	s.mu.RUnlock()
+	if t == nil {
+		if err := layout.CheckTopic(name); err != nil {
+			return Because(ErrInvalid, fmt.Errorf("%q cannot name a topic: %w", name, err))
+		}
+		if queues < 1 {
+			return refuse(ErrInvalid, "a topic needs at least one queue")
+		}
+		synced, _ := s.w.syncer.progress() // past every record of a deleted topic
+		t = &topic{name: name, epoch: s.newEpoch(), since: synced}
+	}
+	more := queues - len(t.queues)
+	if more <= 0 {
+		return nil
+	}
+	if more > MaxQueues-s.w.queueCount {
+		return refuse(ErrLimit, "a store may have %d queues, and this one has %d; delete a topic first", MaxQueues, s.w.queueCount)
+	}
+	if err := s.commit(s.w.catalog.putTopic(name, topicRow{Epoch: t.epoch, Queues: queues, Since: t.since})); err != nil {
+		return err
+	}
+	s.w.queueCount += more
+	s.publish(func() {
+		s.grow(t, queues)
+		s.topics[name] = t
+	})
+	s.topicsChanged()
+	return nil
+}
+
+// newEpoch goes by the clock so that it differs even from epochs that the catalog has dropped.
+func (s *Store) newEpoch() Epoch {
+	s.w.lastEpoch = max(s.w.lastEpoch+1, Epoch(s.now().UnixMicro()))
+	return s.w.lastEpoch
+}
+
+// DeleteTopic durably deletes a topic that has no messages, and otherwise returns ErrNotEmpty.
+func (s *Store) DeleteTopic(_ context.Context, name string) error {
+	return s.deleting(func() error {
+		s.w.naming.Lock()
+		defer s.w.naming.Unlock()
+		if err := s.bury(name); err != nil {
+			return err
+		}
+		s.topicsChanged()
+		return s.removeTopicFiles(name)
+	})
+}
+
+// bury records a topic's deletion with its place in the log, so that no rebuild revives it.
+func (s *Store) bury(name string) error {
+	s.w.appending.Lock()
+	defer s.w.appending.Unlock()
+	infos, err := s.Queues(context.Background(), name)
+	if err != nil {
+		return err
+	}
+	for _, q := range infos {
+		if q.Next > q.First {
+			return refuse(ErrNotEmpty, "the topic %q still has messages; rm -r deletes them with it", name)
+		}
+	}
+	if err := s.sync(); err != nil {
+		return err
+	}
+	_, end := s.bounds()
+	if err := s.commit(s.w.catalog.putTopic(name, topicRow{Epoch: infos[0].Epoch, Since: end})); err != nil {
+		return err
+	}
+	s.w.queueCount -= len(infos)
+	s.publishDeletion(func() { delete(s.topics, name) })
+	return nil
+}
+
+func (s *Store) removeTopicFiles(name string) error {
+	return errors.Join(s.queueFiles.RemoveTree(s.path(queueDir, name)), s.queueFiles.RemoveTree(s.path(marksDir, name)))
+}
+
+// exporter keeps RocketMQ's topics.json in step with the catalog, a moment behind.
+type exporter struct {
+	stale atomic.Bool
+
+	mu     sync.Mutex
+	topics *brokerjson.Topics
+}
+
+func (s *Store) topicsChanged() {
+	s.w.export.stale.Store(true)
+	wake(s.w.wakeExport)
+}
+
+func (s *Store) exportTopics() error {
+	e := &s.w.export
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if !e.stale.Swap(false) {
+		return nil
+	}
+	e.topics.Queues = s.queueCounts()
+	err := vfs.MkdirAll(s.w.spare, s.path(configDir))
+	if err == nil {
+		err = e.topics.Save(s.disk, s.path(configDir), s.now())
+	}
+	if err != nil {
+		e.stale.Store(true)
+	}
+	return err
+}
+
+func (s *Store) queueCounts() map[string]int {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	counts := make(map[string]int, len(s.topics))
+	for name, t := range s.topics {
+		counts[name] = len(t.queues)
+	}
+	return counts
+}
