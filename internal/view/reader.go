@@ -23,6 +23,8 @@ type Reader struct {
 	// Text before suspect was read before the count of deletions last changed.
 	suspect   int64
 	deletions uint64
+	// This much of that text has since been found live. Checking a large message at each read would be slow.
+	liveFrom, liveTo int64
 }
 
 // ReadAt fills dst from a position, unless it meets the end or an error. The end
@@ -61,7 +63,7 @@ func (r *Reader) read(ctx context.Context, dst []byte, position int64) (int, err
 		return 0, err
 	}
 	end := min(w.end(), position+int64(len(dst)))
-	if position < r.suspect {
+	if position < r.suspect && (position < r.liveFrom || end > r.liveTo) {
 		if end, err = r.liveUpTo(ctx, position, end); end == position {
 			return 0, err
 		}
@@ -74,7 +76,7 @@ func (r *Reader) noticeDeletions() {
 	if deletions == r.deletions {
 		return
 	}
-	r.deletions, r.suspect = deletions, r.window.end()
+	r.deletions, r.suspect, r.liveTo = deletions, r.window.end(), r.liveFrom
 	if len(r.pending) > 0 {
 		r.suspect = math.MaxInt64 // until it is known where they end
 	}
@@ -94,7 +96,8 @@ func (r *Reader) liveUpTo(ctx context.Context, position, end int64) (int64, erro
 	if n == 0 {
 		return position, gone("the next message was")
 	}
-	return min(end, w.ends[first+n-1]), nil
+	r.liveFrom, r.liveTo = position, w.ends[first+n-1]
+	return min(end, r.liveTo), nil
 }
 
 // cover brings n bytes from a position into the window, or as many as there are.
