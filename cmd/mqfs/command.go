@@ -66,7 +66,9 @@ func (c command) run(args []string, con console) error {
 	err := flags.Parse(args)
 	switch {
 	case errors.Is(err, pflag.ErrHelp):
-		con.say("Usage: %s\n\n%s\n\nFlags:\n%s\nExamples:\n%s", c.usage(), c.about, flags.FlagUsagesWrapped(100), c.examples)
+		const switchValue = "[=true|false]" // pflag shows it on every switch
+		list := strings.ReplaceAll(flags.FlagUsagesWrapped(100), switchValue, strings.Repeat(" ", len(switchValue)))
+		con.say("Usage: %s\n\n%s\n\nFlags:\n%s\nExamples:\n%s", c.usage(), c.about, list, c.examples)
 		return nil
 	case err != nil:
 		return c.flagError(flags, err)

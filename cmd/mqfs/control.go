@@ -56,9 +56,13 @@ type controlServer struct {
 	clients map[*net.UnixConn]bool
 }
 
+func newControlServer() *controlServer {
+	return &controlServer{stop: make(chan struct{}, 1), clients: map[*net.UnixConn]bool{}}
+}
+
 // listenControl opens the socket of the mount at dir. A mount is of use without one, so failure is only logged.
 func listenControl(dir string, log *slog.Logger) *controlServer {
-	s := &controlServer{stop: make(chan struct{}, 1), clients: map[*net.UnixConn]bool{}}
+	s := newControlServer()
 	m, err := mountAt(dir)
 	if m != nil {
 		err = s.listen(controlAddress(m))
@@ -71,7 +75,7 @@ func listenControl(dir string, log *slog.Logger) *controlServer {
 
 func (s *controlServer) listen(address *net.UnixAddr) (err error) {
 	// The kernel reuses device numbers, so the previous daemon may hold the name a moment longer.
-	for deadline := time.Now().Add(2 * lingerTime); ; time.Sleep(10 * time.Millisecond) {
+	for deadline := time.Now().Add(answerTimeout); ; time.Sleep(10 * time.Millisecond) {
 		if s.listener, err = net.ListenUnix("unix", address); err == nil {
 			go s.accept()
 			return nil

@@ -16,7 +16,7 @@ import (
 )
 
 // lingerTime is how long a detached mount goes on serving the programs that still have it open.
-const lingerTime = 2 * time.Second
+const lingerTime = time.Second
 
 var mountCommand = command{
 	name:    "mount",
@@ -92,7 +92,7 @@ func mount(dir string, c config, background bool, con console) error {
 		}
 	}
 
-	err = awaitUnmount(server, signals, control.stop, log)
+	err = awaitUnmount(server, signals, control.stop)
 	control.stopListening()
 	if closeErr := store.Close(); closeErr != nil {
 		err = errors.Join(err, fmt.Errorf("the store %s did not close cleanly, and the next mount will recover it: %w", c.store, closeErr))
@@ -120,28 +120,24 @@ func notifyStop(signals chan<- os.Signal) {
 }
 
 // awaitUnmount returns when the store is to be closed.
-func awaitUnmount(server *fusefs.Server, signals <-chan os.Signal, detached <-chan struct{}, log *slog.Logger) error {
-	done := make(chan error, 2)
+func awaitUnmount(server *fusefs.Server, signals <-chan os.Signal, detached <-chan struct{}) error {
+	done := make(chan error, 1)
 	go func() { done <- server.Wait() }()
 	select {
 	case err := <-done:
 		return err
-	case <-detached:
 	case <-signals:
-		go func() {
-			if err := server.Unmount(); err != nil {
-				done <- err
-			}
-		}()
+	case <-detached:
+		select {
+		case err := <-done:
+			return err
+		case <-time.After(lingerTime): // a shell that sits in the mount must not keep the store open
+		}
 	}
-	// A shell that merely sits in the mount must not keep the store open for ever.
-	select {
-	case err := <-done:
+	if err := server.Unmount(); err != nil {
 		return err
-	case <-time.After(lingerTime):
-		log.Warn("closing the store, though programs still have the mount open")
-		return nil
 	}
+	return <-done
 }
 
 // statement says what is mounted, and what will be written and deleted.

@@ -27,6 +27,17 @@ func mountAt(dir string) (*mountinfo.Info, error) {
 	return mounts[len(mounts)-1], nil
 }
 
+// otherMount returns another directory that the same daemon serves, or "".
+func otherMount(m *mountinfo.Info) string {
+	mounts, _ := mountinfo.GetMounts(mountinfo.FSTypeFilter(fsType)) // without a list, none is known
+	for _, other := range mounts {
+		if other.Major == m.Major && other.Minor == m.Minor && other.Source == m.Source && other.Mountpoint != m.Mountpoint {
+			return other.Mountpoint
+		}
+	}
+	return ""
+}
+
 // isStale reports whether a mount's daemon has died. Unlike stat, statfs is never answered from a cache.
 func isStale(dir string) bool {
 	err := unix.Statfs(dir, new(unix.Statfs_t))

@@ -57,5 +57,8 @@ func unmount(path string, force bool, con console) error {
 	if unreachable != nil {
 		return fmt.Errorf("%s is unmounted, but the store %s may still be open, as its daemon cannot be reached: %w", dir, m.Source, unreachable)
 	}
+	if other := otherMount(m); other != "" {
+		return fmt.Errorf("%s is unmounted, but the store %s stays open until its bind mount goes too; run 'umount %s'", dir, m.Source, other)
+	}
 	return daemon.awaitClose()
 }
