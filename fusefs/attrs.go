@@ -1,6 +1,8 @@
 package fusefs
 
 import (
+	"context"
+	"errors"
 	"syscall"
 	"time"
 
@@ -47,11 +49,37 @@ func (fs *fileSystem) stat(n *node, out *fuse.Attr) time.Duration {
 	return n.row.cache
 }
 
-func (fs *fileSystem) GetAttr(_ <-chan struct{}, in *fuse.GetAttrIn, out *fuse.AttrOut) fuse.Status {
+func (fs *fileSystem) GetAttr(cancel <-chan struct{}, in *fuse.GetAttrIn, out *fuse.AttrOut) fuse.Status {
 	return fs.onNode(in.NodeId, func(n *node) fuse.Status {
 		fs.closings.await(n)
 		out.SetTimeout(fs.stat(n, &out.Attr))
+		if out.Size > 0 {
+			return fuse.OK
+		}
+		// Only a seek from the end names a handle here.
+		if in.Flags()&fuse.FUSE_GETATTR_FH == 0 {
+			fs.keepStretched(n)
+			return fuse.OK
+		}
+		// Any other failure leaves the size unknown, and is for a read to report.
+		if err := fs.measure(cancel, n); errors.Is(err, context.DeadlineExceeded) {
+			return fuse.EINTR
+		}
+		fs.stat(n, &out.Attr)
 		return fuse.OK
+	})
+}
+
+// measure reads an open file to its end, so that its size is known. With a size of 0, tac would garble it.
+func (fs *fileSystem) measure(cancel <-chan struct{}, n *node) error {
+	c := fs.nodes.contentOf(n)
+	if c == nil {
+		return nil
+	}
+	r := c.open()
+	return fs.patiently(cancel, func(ctx context.Context) error {
+		_, err := r.ReadAt(ctx, make([]byte, 1), outOfReach)
+		return err
 	})
 }
 
@@ -59,7 +87,7 @@ func (fs *fileSystem) GetAttr(_ <-chan struct{}, in *fuse.GetAttrIn, out *fuse.A
 func (fs *fileSystem) SetAttr(_ <-chan struct{}, in *fuse.SetAttrIn, out *fuse.AttrOut) fuse.Status {
 	return fs.onNode(in.NodeId, func(n *node) fuse.Status {
 		if !fs.may(n.row.write != nil) {
-			return fs.refuse(n.path, fs.denied(syscall.EPERM, "its size, mode, owner and times cannot be set", n.row))
+			return fs.refuse(n.path, fs.denied(syscall.EPERM, "its size, mode, owner and times cannot be set", "leave them as they are; the mount works them out"))
 		}
 		out.SetTimeout(fs.stat(n, &out.Attr))
 		return fuse.OK

@@ -13,7 +13,8 @@ import (
 func (fs *fileSystem) Open(cancel <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
 	return fs.onNode(in.NodeId, func(n *node) fuse.Status {
 		fs.closings.await(nil)
-		if n.doubtful && in.Flags&syscall.O_ACCMODE == syscall.O_RDONLY {
+		onlyReads := in.Flags&syscall.O_ACCMODE == syscall.O_RDONLY
+		if n.doubtful && onlyReads {
 			err := fs.patiently(cancel, func(ctx context.Context) error { return n.row.exists(ctx, n) })
 			if errors.Is(err, engine.ErrNotFound) {
 				return fuse.ENOENT // the lookup's answer, put off until now
@@ -22,14 +23,18 @@ func (fs *fileSystem) Open(cancel <-chan struct{}, in *fuse.OpenIn, out *fuse.Op
 				return fs.refuse(n.path, err)
 			}
 		}
-		return fs.refuse(n.path, fs.open(n, in.Flags, out))
+		err := fs.open(n, in.Flags, out)
+		if err == nil && onlyReads && n.row.exclusive && n.row.read != nil {
+			fs.stretch(n)
+		}
+		return fs.refuse(n.path, err)
 	})
 }
 
 func (fs *fileSystem) Create(_ <-chan struct{}, in *fuse.CreateIn, name string, out *fuse.CreateOut) fuse.Status {
 	return fs.change(in.NodeId, name, func(dir *node) error {
 		if !fs.may(dir.row.create != nil) {
-			return fs.denied(syscall.EACCES, "files cannot be made here", dir.row)
+			return fs.denied(syscall.EACCES, "files cannot be made here", dir.row.hint)
 		}
 		p, err := dir.row.create(fs.ctx, dir, name)
 		if err != nil {
@@ -47,7 +52,7 @@ func (fs *fileSystem) open(n *node, flags uint32, out *fuse.OpenOut) (err error)
 	access := flags & syscall.O_ACCMODE
 	writes := access != syscall.O_RDONLY
 	if (writes || flags&syscall.O_TRUNC != 0) && !fs.may(n.row.write != nil) {
-		return fs.denied(syscall.EACCES, "this file can only be read", n.row)
+		return fs.denied(syscall.EACCES, "this file can only be read", n.row.hint)
 	}
 	var c content
 	if access != syscall.O_WRONLY && n.row.read != nil {

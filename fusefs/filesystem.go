@@ -1,6 +1,7 @@
 package fusefs
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"os"
@@ -22,6 +23,7 @@ type fileSystem struct {
 
 	// ctx is for short work and for changes, which run to their end whatever signals the caller gets.
 	ctx      context.Context
+	kernel   *fuse.Server
 	owner    fuse.Owner
 	mounted  time.Time
 	stopping chan struct{}
@@ -69,6 +71,8 @@ func (fs *fileSystem) startIngest() (err error) {
 	}
 	return nil
 }
+
+func (fs *fileSystem) Init(kernel *fuse.Server) { fs.kernel = kernel }
 
 // stop waits for the requests under way, refuses any more, and releases what the kernel did not.
 func (fs *fileSystem) stop() error {
@@ -121,15 +125,11 @@ func (fs *fileSystem) refuse(path string, err error) fuse.Status {
 }
 
 // denied explains a change that a row has no function for. A read-only back end is the deeper reason.
-func (fs *fileSystem) denied(errno syscall.Errno, cause string, r *row) error {
+func (fs *fileSystem) denied(errno syscall.Errno, cause, remedy string) error {
 	if err := fs.backend.ReadOnly(); err != nil {
 		return err
 	}
-	remedy := r.hint
-	if remedy == "" {
-		remedy = "README at the top of the mount says what each name is for"
-	}
-	return refuse(errno, cause, remedy)
+	return refuse(errno, cause, cmp.Or(remedy, hintReadme))
 }
 
 // may reports whether a change is possible, given whether its row supports it.

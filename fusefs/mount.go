@@ -29,7 +29,6 @@ type Server struct {
 	dir    string
 	device uint64 // st_dev of the mount
 	fs     *fileSystem
-	kernel *fuse.Server
 
 	unmounting sync.Mutex
 	endOnce    sync.Once
@@ -56,17 +55,17 @@ func Mount(dir string, b backend.Backend, o Options) (*Server, error) {
 		return nil, err
 	}
 	s := &Server{dir: dir, fs: fs, ended: make(chan struct{}), stop: sync.OnceValue(fs.stop)}
-	if s.kernel, err = fuse.NewServer(fs, dir, fs.mountOptions()); err != nil {
+	if _, err = fuse.NewServer(fs, dir, fs.mountOptions()); err != nil {
 		return nil, errors.Join(fmt.Errorf("cannot mount %s: %w", dir, explainMountFailure(err)), s.stop())
 	}
 	go func() {
-		s.kernel.Serve()
+		fs.kernel.Serve()
 		s.end()
 	}()
 	go s.prune()
 
 	var st unix.Stat_t
-	if err = s.kernel.WaitMount(); err == nil {
+	if err = fs.kernel.WaitMount(); err == nil {
 		err = unix.Stat(dir, &st)
 	}
 	if err != nil {
@@ -88,10 +87,10 @@ func (fs *fileSystem) mountOptions() *fuse.MountOptions {
 		DisableXAttrs:      true,
 		EnableLocks:        true,
 		ExtraCapabilities:  fuse.CAP_ATOMIC_O_TRUNC,
-		// With direct I/O there is no cached data to keep fresh.
-		ExplicitDataCacheControl: true,
-		PanicHandler:             fs.panicked,
-		Logger:                   slog.NewLogLogger(fs.options.Log.Handler(), slog.LevelDebug),
+		// Read-ahead for sendfile must find the end of a file in order, or it pads the file with zeros.
+		SyncRead:     true,
+		PanicHandler: fs.panicked,
+		Logger:       slog.NewLogLogger(fs.options.Log.Handler(), slog.LevelDebug),
 	}
 	if fs.local != nil {
 		o.FsName = fs.local.Status().Dir
@@ -108,7 +107,7 @@ func (s *Server) prune() {
 			return
 		case <-s.fs.nodes.crowded:
 			for _, e := range s.fs.nodes.unused() {
-				_ = s.kernel.EntryNotify(e.parent, e.name) // fails if the kernel has let go already
+				_ = s.fs.kernel.EntryNotify(e.parent, e.name) // fails if the kernel has let go already
 			}
 		}
 	}

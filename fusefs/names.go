@@ -58,7 +58,7 @@ func (fs *fileSystem) change(parent uint64, name string, apply func(dir *node) e
 func (fs *fileSystem) Mkdir(_ <-chan struct{}, in *fuse.MkdirIn, name string, out *fuse.EntryOut) fuse.Status {
 	return fs.change(in.NodeId, name, func(dir *node) error {
 		if !fs.may(dir.row.mkdir != nil) {
-			return fs.denied(syscall.EPERM, "directories can be made only in topics/ and in a topic's queues/", dir.row)
+			return fs.denied(syscall.EPERM, "directories can be made only in topics/ and in a topic's queues/", dir.row.hint)
 		}
 		if err := dir.row.mkdir(fs.ctx, dir, name); err != nil {
 			return err
@@ -84,7 +84,7 @@ func (fs *fileSystem) remove(parent uint64, name string) fuse.Status {
 			return err
 		}
 		if !fs.may(p.row.remove != nil) {
-			return fs.denied(syscall.EPERM, "this name cannot be removed", p.row)
+			return fs.denied(syscall.EPERM, "this name cannot be removed", hintDelete)
 		}
 		n := &node{place: p, entry: entry{dir.id, name}, path: dir.pathTo(name)}
 		if err := p.row.remove(fs.ctx, n); err != nil {
@@ -96,21 +96,21 @@ func (fs *fileSystem) remove(parent uint64, name string) fuse.Status {
 }
 
 func (fs *fileSystem) Rename(_ <-chan struct{}, in *fuse.RenameIn, name, _ string) fuse.Status {
-	return fs.never(in.NodeId, name, "names in the mount cannot be changed")
+	return fs.never(in.NodeId, name, "names in the mount cannot be changed", hintCopy)
 }
 
 func (fs *fileSystem) Link(_ <-chan struct{}, in *fuse.LinkIn, name string, _ *fuse.EntryOut) fuse.Status {
-	return fs.never(in.NodeId, name, "hard links cannot be made in the mount")
+	return fs.never(in.NodeId, name, "hard links cannot be made in the mount", hintCopy)
 }
 
 func (fs *fileSystem) Symlink(_ <-chan struct{}, in *fuse.InHeader, _, name string, _ *fuse.EntryOut) fuse.Status {
-	return fs.never(in.NodeId, name, "symbolic links can point into the mount, but cannot be made in it")
+	return fs.never(in.NodeId, name, "symbolic links cannot be made in the mount", "make the link outside it, pointing in")
 }
 
 func (fs *fileSystem) Mknod(_ <-chan struct{}, in *fuse.MknodIn, name string, _ *fuse.EntryOut) fuse.Status {
-	return fs.never(in.NodeId, name, "pipes, sockets and devices cannot be made in the mount")
+	return fs.never(in.NodeId, name, "pipes, sockets and devices cannot be made in the mount", "make it outside the mount")
 }
 
-func (fs *fileSystem) never(parent uint64, name, cause string) fuse.Status {
-	return fs.change(parent, name, func(dir *node) error { return fs.denied(syscall.EPERM, cause, dir.row) })
+func (fs *fileSystem) never(parent uint64, name, cause, remedy string) fuse.Status {
+	return fs.change(parent, name, func(dir *node) error { return fs.denied(syscall.EPERM, cause, remedy) })
 }

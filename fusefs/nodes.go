@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"hash/fnv"
 	"sync"
+	"sync/atomic"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 )
@@ -18,6 +19,8 @@ type node struct {
 	id   uint64
 	ino  uint64
 	path string // from the root, which is ""
+
+	stretched atomic.Bool // see outOfReach
 
 	// Guarded by the table's mu.
 	lookups uint64
@@ -142,6 +145,7 @@ func (t *nodeTable) release(n *node) {
 	defer t.mu.Unlock()
 	if n.opens--; n.opens == 0 {
 		n.content, n.spare = nil, true
+		n.stretched.Store(false)
 	}
 }
 

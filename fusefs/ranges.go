@@ -13,7 +13,7 @@ type selector func(s scope, name string) (selection view.Selection, single bool,
 
 // streamRow is a file that renders a selection, afresh for each open.
 func streamRow(rendering view.Rendering, choose func(n *node) (view.Selection, error)) *row {
-	return &row{mode: modeFile, exclusive: true, hint: hintView, read: func(_ context.Context, n *node) (content, error) {
+	return &row{mode: modeFile, exclusive: true, hint: hintWrite, read: func(_ context.Context, n *node) (content, error) {
 		selection, err := choose(n)
 		if err != nil {
 			return nil, err
@@ -34,7 +34,7 @@ func (t *tree) lookupBody(choose selector) lookupFunc {
 		return selection, err
 	}
 	many := streamRow(view.Lines, selectAgain)
-	one := &row{mode: modeFile, hint: hintView, read: func(ctx context.Context, n *node) (content, error) {
+	one := &row{mode: modeFile, hint: hintWrite, read: func(ctx context.Context, n *node) (content, error) {
 		selection, err := selectAgain(n)
 		if err != nil {
 			return nil, err

@@ -23,7 +23,7 @@ type row struct {
 	exclusive bool
 	// cache is how long the kernel may trust a name of this row without asking.
 	cache time.Duration
-	// hint tells someone who was refused here what to do instead.
+	// hint tells someone who tried to write or create here what to do instead.
 	hint string
 
 	// A directory has fixed children, and perhaps others that come and go.

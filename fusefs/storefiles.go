@@ -15,15 +15,13 @@ func (t *tree) storeDirRow(kind engine.FileKind, cache time.Duration) *row {
 	file := streamRow(view.Rows(kind), func(n *node) (view.Selection, error) {
 		return view.File(t.backend, t.local, dirOf(n), n.file), nil
 	})
-	if kind == engine.IndexFile {
-		file.hint = "an index file goes with the segments that it points into; remove the oldest file in commitlog/"
-	} else {
+	if kind != engine.IndexFile { // which goes with the segments that it points into
 		file.remove = func(ctx context.Context, n *node) error {
 			return t.deleting(ctx, func() error { return t.local.RemoveFile(ctx, dirOf(n), n.name) })
 		}
 	}
 	return &row{
-		mode: modeDir, cache: cache, hint: hintView,
+		mode: modeDir, cache: cache, hint: hintWrite,
 		list: func(ctx context.Context, dir *node) ([]child, error) {
 			files, err := t.local.Files(ctx, dirOf(dir))
 			return childrenOf(file, files, func(f engine.FileInfo) string { return f.Name }), err

@@ -50,20 +50,23 @@ func (t *tree) root() *row {
 }
 
 const (
-	hintWrite = "to add messages, write to topics/<topic>/append or topics/<topic>/queues/<n>/append"
-	hintView  = hintWrite + "; to delete them, remove a queue's messages file or the oldest file in commitlog/"
+	hintWrite  = "to add messages, write to topics/<topic>/append or topics/<topic>/queues/<n>/append"
+	hintDelete = "to delete messages, remove a queue's messages file or the oldest file in commitlog/"
+	hintCopy   = "to copy messages, cat them into another topic's append; to rename a topic, copy it and rm -r the old one"
+	hintReadme = "README at the top of the mount says what each name is for"
 )
 
 func (t *tree) topicsRow() *row {
-	// Only a writable store's topics change solely through this mount.
+	// Only a writable store changes solely through this mount, and knows the sizes of its queues.
+	ours := t.local != nil && t.ingest != nil
 	var cache time.Duration
-	if t.local != nil && t.ingest != nil {
+	if ours {
 		cache = cacheBrief
 	}
 	queue := &row{mode: modeDir, cache: cache, hint: hintWrite, remove: t.removeQueue, fixed: []child{
 		{"append", permanent(&row{mode: modeFile, exclusive: true, write: t.appendToQueue})},
 		{"messages", &row{
-			mode: modeFile, hint: hintWrite,
+			mode: modeFile, exclusive: !ours, hint: hintWrite,
 			generation: t.queueHead, attr: t.queueAttr, read: t.readQueue, remove: t.purgeQueue,
 		}},
 		{"at", permanent(t.rangesRow(t.selectQueueRange))},
@@ -94,8 +97,8 @@ func (t *tree) allKeysRow() *row {
 
 func (t *tree) consumeQueueRow() *row {
 	queue := t.storeDirRow(engine.QueueFile, 0)
-	topic := &row{mode: modeDir, hint: "to delete a topic, use rm -r topics/<topic>", list: t.listQueues(queue), lookup: t.lookupQueue(queue)}
-	return &row{mode: modeDir, cache: cacheFixed, hint: hintView, list: t.listTopics(topic), lookup: t.lookupTopic(topic)}
+	topic := &row{mode: modeDir, hint: hintWrite, list: t.listQueues(queue), lookup: t.lookupQueue(queue)}
+	return &row{mode: modeDir, cache: cacheFixed, hint: hintWrite, list: t.listTopics(topic), lookup: t.lookupTopic(topic)}
 }
 
 // permanent makes removing a row succeed and change nothing, so that rm -r gets past it.
