@@ -7,7 +7,7 @@ import (
 	"net/netip"
 	"syscall"
 
-	"mqfs/engine/internal/segment"
+	"mqfs/internal/vfs"
 	"mqfs/layout"
 )
 
@@ -187,7 +187,7 @@ func (s *Store) roll() error {
 
 // afterWrite words the error of a step that changes nothing if it fails.
 func (s *Store) afterWrite(err error) error {
-	if segment.Full(err) {
+	if vfs.IsFull(err) {
 		return Because(syscall.ENOSPC, fmt.Errorf("the disk of %s is full; free some space or delete messages, and writing resumes", s.dir))
 	}
 	return err

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"slices"
 
-	"mqfs/engine/internal/segment"
 	"mqfs/internal/vfs"
 	"mqfs/layout"
 )
@@ -106,7 +105,7 @@ func (s *Store) saveTimes(sync bool) error {
 
 // tolerateFull drops the error of a step that can wait until the disk has room.
 func tolerateFull(err error) error {
-	if segment.Full(err) {
+	if vfs.IsFull(err) {
 		return nil
 	}
 	return err

@@ -3,7 +3,7 @@ package engine
 import (
 	"mqfs/engine/internal/bytemarks"
 	"mqfs/engine/internal/keyindex"
-	"mqfs/engine/internal/segment"
+	"mqfs/internal/vfs"
 	"mqfs/layout"
 )
 
@@ -35,7 +35,7 @@ func (r *run) write() (err error) {
 	if err := r.q.entries.Write(r.entries, r.from()); err != nil || len(r.marks) == 0 {
 		return err
 	}
-	if r.Marks.Next, err = r.q.marks.Write(r.marks, r.Marks.Next); segment.Full(err) {
+	if r.Marks.Next, err = r.q.marks.Write(r.marks, r.Marks.Next); vfs.IsFull(err) {
 		return nil // a seek just reads further
 	}
 	return err

@@ -228,7 +228,7 @@ func (s *Store) finish() error {
 	if err == nil {
 		err = s.exportTopics()
 	}
-	if segment.Full(err) {
+	if vfs.IsFull(err) {
 		s.note("the disk is too full for a checkpoint; nothing is lost, and the next start will recover")
 		return nil
 	} else if err != nil {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
+	jsonv1 "github.com/go-json-experiment/json/v1"
 )
 
 const checksumDigits = 8
@@ -135,7 +136,10 @@ func (found *contents[V]) apply(c change, size int64) error {
 		return nil
 	}
 	r := row[V]{text: c.Value, size: size}
-	err := json.Unmarshal(c.Value, &r.value)
+	err := json.Unmarshal(c.Value, &r.value, durationsAsNumbers)
 	found.rows[c.key()] = r
 	return err
 }
+
+// A time.Duration in a value is saved in nanoseconds.
+var durationsAsNumbers = jsonv1.FormatDurationAsNano(true)

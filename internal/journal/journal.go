@@ -124,7 +124,7 @@ func valuesOf[V any](rows map[string]row[V]) map[string]V {
 // Put sets a key's value. The change survives the process at once, and a power cut after Sync.
 // On an error the table is as it was.
 func (t *Table[V]) Put(key string, value V) error {
-	text, err := json.Marshal(value, json.Deterministic(true))
+	text, err := json.Marshal(value, json.Deterministic(true), durationsAsNumbers)
 	if err != nil {
 		return fmt.Errorf("saving %q in %s: %w", key, t.path, err)
 	}

@@ -11,7 +11,6 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
-	"syscall"
 
 	"mqfs/internal/vfs"
 )
@@ -203,7 +202,7 @@ func (p *Pool) Allocate(path string, from, need, want int64) (end int64, err err
 	err = p.With(path, func(f vfs.File) error {
 		end = max(need, want)
 		err := f.Allocate(from, end-from)
-		if Full(err) && end > need {
+		if vfs.IsFull(err) && end > need {
 			end = need
 			err = f.Allocate(from, end-from)
 		}
@@ -211,9 +210,6 @@ func (p *Pool) Allocate(path string, from, need, want int64) (end int64, err err
 	})
 	return end, err
 }
-
-// Full reports whether an error means that the disk has no room.
-func Full(err error) bool { return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) }
 
 // Remove removes a file or an empty directory, if it is there.
 func (p *Pool) Remove(path string) error {
