@@ -137,8 +137,11 @@ func (s *Store) resume(c *census, buried map[string]layout.LogOffset) (*replay, 
 // confirm checks that a queue's files are as the checkpoint left them, or as a later deletion has.
 func (s *Store) confirm(c *census, q *queue) error {
 	floor, _ := c.rows.floor(q)
+	if q.Last.LogOffset < s.start {
+		head{q: q, first: q.Next, at: s.start, firstMark: q.Marks.Next}.apply()
+	}
 	first := max(q.First, floor.Offset)
-	if first >= q.Next || q.Last.LogOffset < s.start {
+	if first >= q.Next {
 		return nil
 	}
 	trimmed := first > q.First || q.Head < s.start
@@ -308,13 +311,15 @@ func (s *Store) settleQueues(c *census, r *replay) error {
 	for _, q := range s.orderedQueues() {
 		floor, _ := c.rows.floor(q)
 		if p := r.known[q]; p.Next > max(q.Next, floor.Offset) && p.Last.LogOffset < s.start && p.Last.LogOffset >= q.topic.since {
-			if err := s.w.catalog.putFloor(q, p.Next, p.Last); err != nil {
-				return err
-			}
-			floor = floorRow{Offset: p.Next, LogOffset: p.Last.LogOffset, Size: p.Last.Size, TagCode: p.Last.TagCode}
+			q.First, q.Next, q.Last, q.Start = p.Next, p.Next, p.Last, q.End // all expired
 		}
 		if err := s.settleQueue(q, floor); err != nil {
 			return err
+		}
+		if q.empty() && q.Next > floor.Offset {
+			if err := s.w.catalog.putFloor(q, q.Next, q.Last); tolerateFull(err) != nil {
+				return err
+			}
 		}
 	}
 	heads, err := s.headsFrom(s.start)

@@ -27,7 +27,7 @@ func (f *fixture) noted(text string) bool {
 func TestDamageCostsOneMessage(t *testing.T) {
 	for _, lost := range [][]string{nil, {stateFile}, {queueDir}} {
 		for _, victim := range []layout.QueueOffset{0, 17, 39} {
-			for _, at := range []int64{1, 3, 5, 27, 35, 39, 87, 90, 110, 130} {
+			for _, at := range []int64{1, 3, 5, 27, 35, 39, 87, 90, 110, 125} {
 				f := newFixture(t)
 				want := f.put(qa, 40)
 				e := f.entry(qa, victim)

@@ -90,6 +90,14 @@ func (q KeyQuery) Matches(r layout.Record) bool {
 	return false
 }
 
+// Subscription is where a consumer group stands in a topic.
+type Subscription struct {
+	Group, Topic string
+	Epoch        Epoch // of the topic
+	// Offsets gives the first message of each queue that is not yet acknowledged. A queue that it lacks is unread.
+	Offsets map[Queue]layout.QueueOffset
+}
+
 // FileKind is one of the three kinds of file that hold a store's messages.
 type FileKind uint8
 

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"mqfs/engine"
+	"mqfs/layout"
 )
 
 // Types of row, with their permissions in a writable tree. Every file claims
@@ -35,6 +36,10 @@ type row struct {
 
 	// remove is rm or rmdir of the row's own name.
 	remove func(ctx context.Context, n *node) error
+	// rename moves the row's own name to a name in a directory. flags are those of renameat2.
+	rename func(ctx context.Context, n, toDir *node, name string, flags uint32) error
+	// touch hears that the file's times were set.
+	touch func(ctx context.Context, n *node) error
 	// generation tells a fixed name's file from the earlier ones that had the name.
 	generation func(ctx context.Context, s scope) (int64, error)
 	// attr fills in what is known of a file without opening it.
@@ -60,6 +65,10 @@ type scope struct {
 	queue engine.Queue // above a queue, only its Topic is set
 	epoch engine.Epoch
 	file  engine.FileInfo // of one of the store's own files
+	json  bool            // below json/
+
+	group  string
+	offset layout.QueueOffset // of a message in pending/ or claimed/
 }
 
 // A place is what a name resolves to. A name whose place has changed needs a new node.

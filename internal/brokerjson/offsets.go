@@ -1,0 +1,96 @@
+package brokerjson
+
+import (
+	"errors"
+	"io/fs"
+	"strings"
+	"time"
+
+	"github.com/go-json-experiment/json"
+
+	"mqfs/internal/vfs"
+)
+
+// OffsetsFile is the name of the file that holds the consumer groups' offsets.
+const OffsetsFile = "consumerOffset.json"
+
+const (
+	offsetsField = "offsetTable"
+	groupsField  = "subscriptionGroupTable"
+)
+
+var (
+	offsetsFile = format[*Offsets]{name: OffsetsFile, decode: decodeOffsets}
+	groupsFile  = format[object]{name: "subscriptionGroup.json", decode: func(top object) (object, error) { return top, nil }}
+)
+
+// Subscriber is a group's use of a topic.
+type Subscriber struct{ Group, Topic string }
+
+// Offsets is consumerOffset.json.
+type Offsets struct {
+	// Table gives, by queue id, the next offset to read.
+	Table map[Subscriber]map[int32]int64
+	// Ours is set if mqfs wrote the file and no broker has saved it since.
+	Ours bool
+}
+
+// LoadOffsets reads consumerOffset.json, or its backup if it is missing or cannot be parsed.
+// The error matches fs.ErrNotExist if there is neither.
+func LoadOffsets(disk vfs.FS, configDir string) (*Offsets, error) {
+	return offsetsFile.load(disk, configDir)
+}
+
+func decodeOffsets(top object) (*Offsets, error) {
+	text, ok := top[offsetsField]
+	if !ok {
+		return nil, errors.New("it has no " + offsetsField)
+	}
+	var table map[string]map[int32]int64
+	if err := json.Unmarshal(text, &table); err != nil {
+		return nil, err
+	}
+	o := &Offsets{Table: make(map[Subscriber]map[int32]int64, len(table)), Ours: top[markerField] != nil}
+	for key, offsets := range table {
+		if topic, group, ok := strings.Cut(key, "@"); ok {
+			o.Table[Subscriber{Group: group, Topic: topic}] = offsets
+		}
+	}
+	return o, nil
+}
+
+// Save atomically writes the table. A broker derives the file's other fields from it.
+func (o *Offsets) Save(disk vfs.FS, configDir string, now time.Time) error {
+	table := make(map[string]map[int32]int64, len(o.Table))
+	for s, offsets := range o.Table {
+		table[s.Topic+"@"+s.Group] = offsets
+	}
+	top := object{}
+	if err := top.set(offsetsField, table); err != nil {
+		return err
+	}
+	return offsetsFile.save(disk, configDir, top, now)
+}
+
+// ForgetGroups takes groups out of subscriptionGroup.json and its backup, if a broker has listed them there.
+func ForgetGroups(disk vfs.FS, configDir string, groups []string, now time.Time) error {
+	top, err := groupsFile.load(disk, configDir)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	var table object
+	if err != nil || json.Unmarshal(top[groupsField], &table) != nil {
+		return err
+	}
+	listed := len(table)
+	for _, group := range groups {
+		delete(table, group)
+	}
+	if len(table) == listed {
+		return nil
+	}
+	if err := top.set(groupsField, table); err != nil {
+		return err
+	}
+	return errors.Join(groupsFile.save(disk, configDir, top, now), groupsFile.save(disk, configDir, top, now))
+}
