@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
@@ -20,6 +21,16 @@ type Options struct {
 	Async bool
 	// Queues is how many queues a new topic has; 0 is 1.
 	Queues int
+	// Hold lists more patterns of names that stay in an inbox until they are renamed.
+	Hold []string
+	// Marker, if set, holds each file in an inbox until its name appears with this suffix.
+	Marker string
+	// ClaimTimeout is how long a claim lasts without a touch; 0 is five minutes.
+	ClaimTimeout time.Duration
+	// RetryDelay is how long a returned message stays out of sight; 0 is ten seconds, and less is no time.
+	RetryDelay time.Duration
+	// MaxAttempts is how often a message may be claimed before it is a dead letter; 0 is 16.
+	MaxAttempts int
 	// Log hears of failures; nil discards them.
 	Log *slog.Logger
 }

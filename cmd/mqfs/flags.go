@@ -3,12 +3,18 @@ package main
 import (
 	"errors"
 	"fmt"
+	"log/slog"
+	"math"
 	"net/netip"
 	"strings"
+	"time"
 
 	"github.com/spf13/pflag"
 
 	"mqfs/engine"
+	"mqfs/fusefs"
+	"mqfs/internal/group"
+	"mqfs/internal/ingest"
 )
 
 // config is what the flags and broker.conf ask for, taken together.
@@ -19,6 +25,9 @@ type config struct {
 	host    netip.AddrPort
 	async   bool
 	queues  int
+	hold    []string
+	marker  string
+	claims  group.Policy
 	changes []change // in order; a setting that none touches stays as the store remembers it
 }
 
@@ -32,6 +41,13 @@ func (c config) configure(s *engine.Settings) {
 
 func (c config) engineOptions() engine.Options {
 	return engine.Options{Access: c.access, Configure: c.configure, LogDirs: c.logDirs, Host: c.host}
+}
+
+func (c config) mountOptions(log *slog.Logger) fusefs.Options {
+	return fusefs.Options{
+		Async: c.async, Queues: c.queues, Hold: c.hold, Marker: c.marker, Log: log,
+		ClaimTimeout: c.claims.ClaimTimeout, RetryDelay: c.claims.RetryDelay, MaxAttempts: c.claims.MaxAttempts,
+	}
 }
 
 // configFlags gathers the flags that were given, to lay them over broker.conf.
@@ -74,6 +90,23 @@ func (f *configFlags) addWriting() {
 		func(text string) (bool, error) { return parseEither(text, "async", "sync") },
 		func(c *config, async bool) { c.async = async })
 	option(f, "queues", "give a new topic `N` queues (default 1)", parseQueues, func(c *config, n int) { c.queues = n })
+	option(f, "hold", "keep inbox files that match `GLOB` unpublished until they are renamed; may be repeated",
+		func(text string) (string, error) { return text, ingest.CheckHold(text) },
+		func(c *config, glob string) { c.hold = append(c.hold, glob) })
+	option(f, "marker", "keep each inbox file unpublished until its name appears with `SUFFIX`, such as .done",
+		func(text string) (string, error) { return text, ingest.CheckMarker(text) },
+		func(c *config, suffix string) { c.marker = suffix })
+}
+
+// addClaims adds the flags that say what becomes of a message that a worker does not finish.
+func (f *configFlags) addClaims() {
+	option(f, "claim-timeout", "return a claimed message after `AGE` without a touch (default 5m)",
+		parseClaimTimeout, func(c *config, age time.Duration) { c.claims.ClaimTimeout = age })
+	option(f, "retry-delay", "list a returned message again after `AGE`, which may be 0 (default 10s)",
+		parseRetryDelay, func(c *config, age time.Duration) { c.claims.RetryDelay = age })
+	option(f, "max-attempts", "move a message to its group's dead letters after `N` failed claims (default 16)",
+		func(text string) (int, error) { return parseWhole(text, 1, math.MaxInt32) },
+		func(c *config, n int) { c.claims.MaxAttempts = n })
 }
 
 // addSettings adds the flags that a store remembers.

@@ -34,6 +34,7 @@ are created if missing. The store remembers --segment-size and the flags listed 
 		given.addLocation()
 		given.addAccess()
 		given.addWriting()
+		given.addClaims()
 		given.addSettings()
 		return func(dir string, con console) error {
 			if *background && !isDaemon() {
@@ -79,7 +80,7 @@ func mount(dir string, c config, background bool, con console) error {
 	// Until here a signal may end the process at once, which recovery is made to survive.
 	signals := make(chan os.Signal, 1)
 	notifyStop(signals)
-	server, err := serve(dir, store, fusefs.Options{Async: c.async, Queues: c.queues, Log: log})
+	server, err := serve(dir, store, c.mountOptions(log))
 	if err != nil {
 		return errors.Join(err, store.Close())
 	}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -13,6 +14,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"mqfs/engine"
+	"mqfs/internal/group"
 )
 
 // change alters what a store remembers.
@@ -64,22 +66,43 @@ func parseQueues(text string) (int, error) { return parseWhole(text, 1, engine.M
 
 var leadingDays = regexp.MustCompile(`^([0-9]+(?:\.[0-9]+)?)d([0-9].*)?$`)
 
-// parseRetention reads a Go duration that may start with days, or "forever", which is 0.
-func parseRetention(text string) (time.Duration, error) {
+// parseAge reads a Go duration that may start with days.
+func parseAge(text string) (time.Duration, error) {
 	text = strings.ToLower(text)
-	if text == "forever" {
-		return 0, nil
-	}
 	if m := leadingDays.FindStringSubmatch(text); m != nil {
 		days, _ := strconv.ParseFloat(m[1], 64) // too many digits give +Inf, which is refused below
 		text = strconv.FormatFloat(days*24, 'f', -1, 64) + "h" + m[2]
 	}
+	return time.ParseDuration(text)
+}
+
+// parseRetention reads an age, or "forever", which is 0.
+func parseRetention(text string) (time.Duration, error) {
+	if strings.EqualFold(text, "forever") {
+		return 0, nil
+	}
 	// 0 is refused, as it could mean either "at once" or "never".
-	age, err := time.ParseDuration(text)
+	age, err := parseAge(text)
 	if err != nil || age <= 0 {
 		return 0, errors.New("give an age such as 90m, 72h or 3d, or forever")
 	}
 	return age, nil
+}
+
+func parseClaimTimeout(text string) (time.Duration, error) {
+	age, err := parseAge(text)
+	if err != nil || age <= 0 {
+		return 0, errors.New("give a time above 0, such as 30s, 5m or 1d")
+	}
+	return age, nil
+}
+
+func parseRetryDelay(text string) (time.Duration, error) {
+	age, err := parseAge(text)
+	if err != nil || age < 0 {
+		return 0, errors.New("give a time such as 0, 500ms, 10s or 1h")
+	}
+	return cmp.Or(age, group.NoDelay), nil
 }
 
 // parseHours reads hours of the day, separated by commas or, as in broker.conf, by semicolons.

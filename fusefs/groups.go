@@ -1,0 +1,4 @@
+package fusefs
+
+// groupsRow is the groups/ directory.
+func (t *tree) groupsRow() *row { return &row{mode: modeDir, cache: cacheFixed} }

@@ -1,0 +1,41 @@
+package group
+
+import (
+	"cmp"
+	"time"
+
+	"mqfs/internal/vfs"
+)
+
+// NoDelay is the RetryDelay that brings a message back at once.
+const NoDelay time.Duration = -1
+
+// Policy says what becomes of a message that a worker does not finish. A field left at 0 takes its default.
+type Policy struct {
+	ClaimTimeout time.Duration // five minutes
+	RetryDelay   time.Duration // ten seconds
+	MaxAttempts  int           // 16
+}
+
+func (p Policy) withDefaults() Policy {
+	return Policy{
+		ClaimTimeout: cmp.Or(p.ClaimTimeout, 5*time.Minute),
+		RetryDelay:   max(cmp.Or(p.RetryDelay, 10*time.Second), 0),
+		MaxAttempts:  cmp.Or(p.MaxAttempts, 16),
+	}
+}
+
+// Options configures a Service.
+type Options struct {
+	Policy
+	// Dir is the state directory, and FS reaches it even when the disk is full.
+	// Over a read-only back end it is only read, and may be missing or empty.
+	Dir string
+	FS  vfs.FS
+	// Now tells the time; nil is time.Now.
+	Now func() time.Time
+	// Report is told of failures that no caller can hear.
+	Report func(path string, err error)
+	// Manual starts no goroutine: the caller calls Step.
+	Manual bool
+}
