@@ -77,6 +77,10 @@ func (fs *fileSystem) measure(cancel <-chan struct{}, n *node) error {
 		return nil
 	}
 	r := c.open()
+	if c, ok := r.(consumer); ok { // reading it to its end would use it up
+		c.Close()
+		return nil
+	}
 	return fs.patiently(cancel, func(ctx context.Context) error {
 		_, err := r.ReadAt(ctx, make([]byte, 1), outOfReach)
 		return err
@@ -86,12 +90,23 @@ func (fs *fileSystem) measure(cancel <-chan struct{}, n *node) error {
 // SetAttr lets cp -p and its kind finish on a file that takes messages, and changes nothing.
 func (fs *fileSystem) SetAttr(_ <-chan struct{}, in *fuse.SetAttrIn, out *fuse.AttrOut) fuse.Status {
 	return fs.onNode(in.NodeId, func(n *node) fuse.Status {
-		if !fs.may(n.row.write != nil) {
-			return fs.refuse(n.path, fs.denied(syscall.EPERM, "its size, mode, owner and times cannot be set", "leave them as they are; the mount works them out"))
+		if err := fs.setAttr(n, in); err != nil {
+			return fs.refuse(n.path, err)
 		}
 		out.SetTimeout(fs.stat(n, &out.Attr))
 		return fuse.OK
 	})
+}
+
+func (fs *fileSystem) setAttr(n *node, in *fuse.SetAttrIn) error {
+	const notTimes = fuse.FATTR_MODE | fuse.FATTR_UID | fuse.FATTR_GID | fuse.FATTR_SIZE
+	switch {
+	case fs.may(n.row.touch != nil) && in.Valid&notTimes == 0:
+		return n.row.touch(fs.ctx, n)
+	case fs.may(n.row.write != nil):
+		return nil
+	}
+	return fs.denied(syscall.EPERM, "its size, mode, owner and times cannot be set", "leave them as they are; the mount works them out")
 }
 
 // Access agrees with the mode bits. It is a question, so its answer is not recorded as a refusal.

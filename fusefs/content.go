@@ -17,6 +17,14 @@ type reader interface {
 	ReadAt(ctx context.Context, dst []byte, off int64) (int, error)
 }
 
+// A consumer is a reader whose reads have an effect, and may wait without end.
+// Their context is done as soon as the caller gets a signal or the mount stops.
+type consumer interface {
+	reader
+	// Close is called once, after the last read.
+	Close()
+}
+
 // A writer serves one open.
 type writer interface {
 	Write(ctx context.Context, p []byte) error

@@ -51,8 +51,10 @@ func (fs *fileSystem) Create(_ <-chan struct{}, in *fuse.CreateIn, name string, 
 func (fs *fileSystem) open(n *node, flags uint32, out *fuse.OpenOut) (err error) {
 	access := flags & syscall.O_ACCMODE
 	writes := access != syscall.O_RDONLY
-	if (writes || flags&syscall.O_TRUNC != 0) && !fs.may(n.row.write != nil) {
-		return fs.denied(syscall.EACCES, "this file can only be read", n.row.hint)
+	truncates := flags&syscall.O_TRUNC != 0
+	// touch opens for writing first, which is no refusal worth recording.
+	if (writes || truncates) && !fs.may(n.row.write != nil || n.row.touch != nil && !truncates) {
+		return fs.onlyReadable(n)
 	}
 	var c content
 	if access != syscall.O_WRONLY && n.row.read != nil {
@@ -61,7 +63,7 @@ func (fs *fileSystem) open(n *node, flags uint32, out *fuse.OpenOut) (err error)
 		}
 	}
 	h := &handle{node: n}
-	if writes {
+	if writes && n.row.write != nil {
 		if h.writer, err = n.row.write(fs.ctx, n); err != nil {
 			return err
 		}
@@ -74,13 +76,21 @@ func (fs *fileSystem) open(n *node, flags uint32, out *fuse.OpenOut) (err error)
 	return nil
 }
 
+func (fs *fileSystem) onlyReadable(n *node) error {
+	return fs.denied(syscall.EACCES, "this file can only be read", n.row.hint)
+}
+
 func (fs *fileSystem) Read(cancel <-chan struct{}, in *fuse.ReadIn, buf []byte) (fuse.ReadResult, fuse.Status) {
 	var n int
 	status := fs.onHandle(in.Fh, func(h *handle) fuse.Status {
 		if h.reader == nil {
 			return fuse.OK
 		}
-		return fs.answer(h, fs.patiently(cancel, func(ctx context.Context) (err error) {
+		run := fs.patiently
+		if _, waits := h.reader.(consumer); waits {
+			run = fs.untilInterrupted
+		}
+		return fs.answer(h, run(cancel, func(ctx context.Context) (err error) {
 			n, err = h.reader.ReadAt(ctx, buf[:min(len(buf), int(in.Size))], int64(in.Offset))
 			return err
 		}))
@@ -94,7 +104,7 @@ func (fs *fileSystem) Read(cancel <-chan struct{}, in *fuse.ReadIn, buf []byte) 
 func (fs *fileSystem) Write(_ <-chan struct{}, in *fuse.WriteIn, data []byte) (uint32, fuse.Status) {
 	return uint32(len(data)), fs.onHandle(in.Fh, func(h *handle) fuse.Status {
 		if h.writer == nil {
-			return fuse.EBADF
+			return fs.answer(h, fs.onlyReadable(h.node))
 		}
 		fs.closings.clear(h)
 		err := h.writer.Write(fs.ctx, data)
@@ -147,6 +157,9 @@ func (fs *fileSystem) release(id uint64) error {
 	// Whoever gets the lock next must find the last line published.
 	defer fs.locks.release(h.node.ino, h.id)
 	fs.nodes.release(h.node)
+	if c, ok := h.reader.(consumer); ok {
+		c.Close()
+	}
 	if h.writer == nil {
 		return nil
 	}

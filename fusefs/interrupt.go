@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"time"
+
+	"mqfs/engine"
 )
 
 // patience is how long a request goes on after a signal has reached its caller.
@@ -36,4 +38,24 @@ func (fs *fileSystem) patiently(cancel <-chan struct{}, work func(context.Contex
 	ctx, stop := context.WithTimeout(fs.ctx, patience)
 	defer stop()
 	return work(ctx)
+}
+
+// untilInterrupted runs work that may wait for ever, and ends it at a signal to its caller or when the mount stops.
+func (fs *fileSystem) untilInterrupted(cancel <-chan struct{}, work func(context.Context) error) error {
+	ctx, stop := context.WithCancelCause(fs.ctx)
+	defer stop(nil)
+	go func() {
+		select {
+		case <-cancel:
+			stop(context.Canceled)
+		case <-fs.stopping:
+			stop(engine.ErrClosed)
+		case <-ctx.Done():
+		}
+	}()
+	err := work(ctx)
+	if errors.Is(err, context.Canceled) && ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	return err
 }

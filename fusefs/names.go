@@ -1,6 +1,7 @@
 package fusefs
 
 import (
+	"context"
 	"errors"
 	"syscall"
 
@@ -79,15 +80,14 @@ func (fs *fileSystem) Rmdir(_ <-chan struct{}, in *fuse.InHeader, name string) f
 func (fs *fileSystem) remove(parent uint64, name string) fuse.Status {
 	return fs.change(parent, name, func(dir *node) error {
 		fs.closings.await(nil) // a cached name comes here without a lookup
-		p, err := resolve(fs.ctx, dir, name)
+		n, err := named(fs.ctx, dir, name)
 		if err != nil {
 			return err
 		}
-		if !fs.may(p.row.remove != nil) {
+		if !fs.may(n.row.remove != nil) {
 			return fs.denied(syscall.EPERM, "this name cannot be removed", hintDelete)
 		}
-		n := &node{place: p, entry: entry{dir.id, name}, path: dir.pathTo(name)}
-		if err := p.row.remove(fs.ctx, n); err != nil {
+		if err := n.row.remove(fs.ctx, n); err != nil {
 			return err
 		}
 		fs.nodes.unbind(n.entry)
@@ -95,8 +95,33 @@ func (fs *fileSystem) remove(parent uint64, name string) fuse.Status {
 	})
 }
 
-func (fs *fileSystem) Rename(_ <-chan struct{}, in *fuse.RenameIn, name, _ string) fuse.Status {
-	return fs.never(in.NodeId, name, "names in the mount cannot be changed", hintCopy)
+func (fs *fileSystem) Rename(_ <-chan struct{}, in *fuse.RenameIn, name, newName string) fuse.Status {
+	return fs.change(in.NodeId, name, func(dir *node) error {
+		fs.closings.await(nil)
+		n, err := named(fs.ctx, dir, name)
+		if err != nil {
+			return err
+		}
+		if !fs.may(n.row.rename != nil) {
+			return fs.denied(syscall.EPERM, "this name cannot be changed", hintCopy)
+		}
+		toDir := fs.nodes.get(in.Newdir)
+		if toDir == nil {
+			return engine.ErrGone
+		}
+		if err := n.row.rename(fs.ctx, n, toDir, newName, in.Flags); err != nil {
+			return err
+		}
+		fs.nodes.unbind(n.entry)
+		fs.nodes.unbind(entry{toDir.id, newName})
+		return nil
+	})
+}
+
+// named returns what a name stands for now, as a node that the kernel does not know.
+func named(ctx context.Context, dir *node, name string) (*node, error) {
+	p, err := resolve(ctx, dir, name)
+	return &node{place: p, entry: entry{dir.id, name}, path: dir.pathTo(name)}, err
 }
 
 func (fs *fileSystem) Link(_ <-chan struct{}, in *fuse.LinkIn, name string, _ *fuse.EntryOut) fuse.Status {

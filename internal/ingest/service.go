@@ -39,6 +39,10 @@ type Options struct {
 	FS, Spare vfs.FS
 	// Async means that closing does not wait for the disk.
 	Async bool
+	// Hold lists more patterns of names that stay in an inbox. Each must pass CheckHold.
+	Hold []string
+	// Marker, if set, holds each file until its name with this suffix appears. It must pass CheckMarker.
+	Marker string
 	// Report is told of failures that no caller can hear, such as a publication at release.
 	Report func(path string, err error)
 	// Manual starts no goroutine: the caller calls Settle.
