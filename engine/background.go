@@ -40,7 +40,7 @@ func (s *Store) startLoops(ctx context.Context) {
 	s.loop(ctx, "save RocketMQ's config files", exportEvery, s.w.wakeExport, func() error {
 		// A save costs O(topics). Resting in proportion keeps that cost off a run of changes.
 		began := time.Now()
-		err := s.exportTopics()
+		err := s.exportConfig()
 		select {
 		case <-time.After(20 * time.Since(began)):
 		case <-ctx.Done():

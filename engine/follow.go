@@ -29,7 +29,7 @@ type follower struct {
 
 	mu      sync.Mutex // one step at a time; taken before the store's
 	census  *census
-	stamps  [2]vfs.Info // of the catalog and topics.json, before the census
+	stamps  stamps // of the catalog and topics.json, before the census
 	rows    map[string]topicRow
 	looked  time.Time
 	epoch   Epoch
@@ -101,12 +101,7 @@ func (f *follower) grow(s *Store, thorough bool) error {
 	return f.trim(s)
 }
 
-func (s *Store) stamps() (stamps [2]vfs.Info) {
-	for i, name := range []string{catalogFile, configDir + "/topics.json"} {
-		stamps[i], _ = s.disk.Stat(s.path(name)) // a missing file has a stamp too
-	}
-	return stamps
-}
+func (s *Store) topicStamps() stamps { return s.stamp(catalogFile, configDir+"/topics.json") }
 
 // look checks for what the log's end does not show.
 func (f *follower) look(s *Store) error {
@@ -157,8 +152,8 @@ func (f *follower) listSegments(s *Store) error {
 
 // learnTopics takes a new census if there is reason to, and adds the topics and queues that are new.
 func (f *follower) learnTopics(s *Store, force bool) error {
-	stamps := s.stamps()
-	if stamps == f.stamps && !force {
+	stamps := s.topicStamps()
+	if f.stamps.same(stamps) && !force {
 		return nil
 	}
 	c, err := s.takeCensus()

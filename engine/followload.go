@@ -16,7 +16,7 @@ func (f *follower) load(s *Store) error {
 	for _, pool := range s.pools() {
 		pool.DropAll() // a name may have been given to another file
 	}
-	stamps := s.stamps()
+	stamps := s.topicStamps()
 	c, err := s.takeCensus()
 	if err != nil {
 		return err

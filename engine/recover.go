@@ -56,9 +56,12 @@ func (s *Store) recover(c *census) error {
 	if err := s.settleQueues(c, r); err != nil {
 		return err
 	}
+	if err := s.openGroups(); err != nil {
+		return err
+	}
 	s.w.export.topics = cmp.Or(c.listed, &brokerjson.Topics{})
-	s.w.export.stale.Store(!s.w.export.topics.Ours || !maps.Equal(s.w.export.topics.Queues, s.queueCounts()))
-	return errors.Join(tolerateFull(s.checkpoint()), tolerateFull(s.exportTopics()))
+	s.w.export.topicsStale.Store(!s.w.export.topics.Ours || !maps.Equal(s.w.export.topics.Queues, s.queueCounts()))
+	return errors.Join(tolerateFull(s.checkpoint()), tolerateFull(s.exportConfig()))
 }
 
 // loadTopics fills the table with empty queues, and returns where each deleted topic ended.
@@ -337,11 +340,14 @@ func (s *Store) settleQueue(q *queue, floor floorRow) error {
 		return err
 	}
 	if floor.Offset > q.First {
-		v := s.viewOf(q)
-		v.First = floor.Offset // the files before it may be gone
-		h, err := s.newHead(context.Background(), &v, floor.Offset)
-		if err != nil {
-			return err
+		h := head{q: q, first: floor.Offset, at: q.Head, firstMark: q.Marks.First}
+		if q.Head >= s.start { // or else the head is still to be found, from the log's start
+			v := s.viewOf(q)
+			v.First = floor.Offset // the files before it may be gone
+			var err error
+			if h, err = s.newHead(context.Background(), &v, floor.Offset); err != nil {
+				return err
+			}
 		}
 		h.apply()
 		if err := s.removeQueueFiles(h); err != nil {

@@ -39,6 +39,7 @@ const (
 
 	ownDir      = "mqfs"
 	catalogFile = "mqfs/catalog"
+	offsetsFile = "mqfs/offsets"
 	stateFile   = "mqfs/state"
 	syncedFile  = "mqfs/synced"
 	reserveFile = "mqfs/reserve"
@@ -48,7 +49,7 @@ const (
 
 // Store is an open store. It is safe for concurrent use.
 //
-// Locks are taken in the order keeper, naming, appending, mu.
+// Locks are taken in the order keeper, naming, appending, those of groups, mu.
 // Log positions only grow, and checkpoint ≤ synced ≤ end.
 type Store struct {
 	dir      string
@@ -65,6 +66,8 @@ type Store struct {
 
 	log   *commitlog.Log
 	index *keyindex.Index // nil when it is off
+
+	groups groups
 
 	w *writer   // nil when read-only
 	f *follower // nil when writable
@@ -226,7 +229,7 @@ func (s *Store) finish() error {
 	defer s.w.keeper.Unlock()
 	err := s.checkpoint()
 	if err == nil {
-		err = s.exportTopics()
+		err = s.exportConfig()
 	}
 	if vfs.IsFull(err) {
 		s.note("the disk is too full for a checkpoint; nothing is lost, and the next start will recover")
@@ -262,6 +265,9 @@ func (s *Store) release() error {
 	errs := []error{s.w.syncer.mark.close()}
 	if s.w.catalog != nil {
 		errs = append(errs, s.w.catalog.table.Close())
+	}
+	if s.groups.journal != nil {
+		errs = append(errs, s.groups.journal.Close())
 	}
 	return errors.Join(append(errs, s.w.lock.Close())...)
 }

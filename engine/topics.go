@@ -4,11 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
-	"sync/atomic"
 
-	"mqfs/internal/brokerjson"
-	"mqfs/internal/vfs"
 	"mqfs/layout"
 )
 
@@ -65,6 +61,7 @@ func (s *Store) DeleteTopic(_ context.Context, name string) error {
 		if err := s.bury(name); err != nil {
 			return err
 		}
+		s.w.export.offsetsStale.Store(true)
 		s.topicsChanged()
 		return s.removeTopicFiles(name)
 	})
@@ -97,45 +94,4 @@ func (s *Store) bury(name string) error {
 
 func (s *Store) removeTopicFiles(name string) error {
 	return errors.Join(s.queueFiles.RemoveTree(s.path(queueDir, name)), s.queueFiles.RemoveTree(s.path(marksDir, name)))
-}
-
-// exporter keeps RocketMQ's topics.json in step with the catalog, a moment behind.
-type exporter struct {
-	stale atomic.Bool
-
-	mu     sync.Mutex
-	topics *brokerjson.Topics
-}
-
-func (s *Store) topicsChanged() {
-	s.w.export.stale.Store(true)
-	wake(s.w.wakeExport)
-}
-
-func (s *Store) exportTopics() error {
-	e := &s.w.export
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	if !e.stale.Swap(false) {
-		return nil
-	}
-	e.topics.Queues = s.queueCounts()
-	err := vfs.MkdirAll(s.w.spare, s.path(configDir))
-	if err == nil {
-		err = e.topics.Save(s.disk, s.path(configDir), s.now())
-	}
-	if err != nil {
-		e.stale.Store(true)
-	}
-	return err
-}
-
-func (s *Store) queueCounts() map[string]int {
-	s.mu.RLock()
-	defer s.mu.RUnlock()
-	counts := make(map[string]int, len(s.topics))
-	for name, t := range s.topics {
-		counts[name] = len(t.queues)
-	}
-	return counts
 }

@@ -16,6 +16,7 @@ type Backend interface {
 	Reader
 	Writer
 	Admin
+	Offsets
 }
 
 // Reader reads messages. It keeps no state between calls, so an idle reader never delays deletion.
@@ -77,6 +78,25 @@ type Admin interface {
 	EnsureTopic(ctx context.Context, topic string, queues int) error
 	// DeleteTopic deletes a topic that has no messages, and otherwise returns engine.ErrNotEmpty.
 	DeleteTopic(ctx context.Context, topic string) error
+}
+
+// Offsets keeps where consumer groups stand: one offset for each queue, the first
+// message not yet acknowledged. Each change is durable when it returns. An unknown group is engine.ErrNotFound.
+type Offsets interface {
+	// Groups lists the groups in name order.
+	Groups(ctx context.Context) ([]string, error)
+	// GroupTopics lists the topics that a group subscribes to, in name order. Deleting a topic ends its subscriptions.
+	GroupTopics(ctx context.Context, group string) ([]string, error)
+	// Subscription returns a group's offsets in a topic, or engine.ErrNotFound. They may lie outside the queues' bounds.
+	Subscription(ctx context.Context, group, topic string) (engine.Subscription, error)
+	// EnsureGroup creates a group with no subscriptions.
+	EnsureGroup(ctx context.Context, group string) error
+	// Commit creates or replaces subscriptions of groups that exist, each atomically, after syncing the messages.
+	// It passes over those whose group, topic or epoch is gone. It works on a full disk.
+	Commit(ctx context.Context, subscriptions []engine.Subscription) error
+	// Unsubscribe ends a subscription, and DeleteGroup deletes a group with all of its own.
+	Unsubscribe(ctx context.Context, group, topic string) error
+	DeleteGroup(ctx context.Context, group string) error
 }
 
 // Local is what a store on this machine adds to a Backend.

@@ -48,3 +48,13 @@ func (t *Table[V]) compact() {
 	t.log = &logFile{file: file, end: size, allocated: size, last: count, synced: count}
 	t.rows, t.live, t.postponed = rows, size, 0
 }
+
+// Compact rewrites the file, so that it keeps no trace of what has been deleted. On a full disk it does nothing.
+func (t *Table[V]) Compact() error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.err == nil {
+		t.compact()
+	}
+	return t.err
+}

@@ -141,7 +141,11 @@ func (x *Index) markDirty(t *slotTable, from, to int) {
 	}
 }
 
+// saveHeader goes last, since a reader trusts the slots as far as the header says.
 func (x *Index) saveHeader(f File) error {
+	if err := x.pool.Sync(); err != nil {
+		return err
+	}
 	if err := x.pool.WriteAt(x.Path(f.Name), f.Header.Append(nil), 0); err != nil {
 		return err
 	}
