@@ -121,7 +121,7 @@ func (s *Store) encode(q *queue, msgs []Message, at layout.LogOffset, stored int
 	room := int(s.log.Limit(at)-at) - layout.PrefixSize
 	header := layout.Header{
 		QueueID: q.id, Stored: stored, StoreHost: s.w.host,
-		BornHost: netip.AddrPortFrom(s.w.host.Addr(), 0),
+		BornHost: netip.AddrPortFrom(s.w.host.Addr(), layout.SealedPort),
 	}
 	var maxBody, tagCode int64
 	for ; n < len(msgs) && len(a.records) < appendChunk; n++ {

@@ -54,10 +54,27 @@ func (r Record) Verify() error {
 			}
 		}
 	}
+	if r.lostChecksum() {
+		return ErrRecordCRC
+	}
 	if checksum(r.StoredBody()) != be.Uint32(r.raw[atBodyCRC:]) {
 		return ErrBodyCRC
 	}
 	return nil
+}
+
+// SealedPort, as the born host's port, says that a record was written with a whole-record
+// checksum. Otherwise a tear that took the checksum and spared the body would go unnoticed.
+const SealedPort = 1
+
+// lostChecksum reports whether a record with no checksum should have one. A broker's
+// copy of a sealed record keeps its born host, but has no zeros where the checksum was.
+func (r Record) lostChecksum() bool {
+	if int32At(r.raw, r.atStored()-4) != SealedPort {
+		return false
+	}
+	p := r.Properties()
+	return !p.hasRelayName(bytes.Equal) || bytes.IndexByte(p[max(len(p)-checksumSize, 0):], 0) >= 0
 }
 
 // checksumFence is two empty pairs, which Template puts before its checksum where that could be
