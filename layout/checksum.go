@@ -68,13 +68,13 @@ func (r Record) Verify() error {
 const SealedPort = 1
 
 // lostChecksum reports whether a record with no checksum should have one. A broker's
-// copy of a sealed record keeps its born host, but has no zeros where the checksum was.
+// copy of a sealed record keeps its born host, but has none of the zeros that a tear leaves.
 func (r Record) lostChecksum() bool {
 	if int32At(r.raw, r.atStored()-4) != SealedPort {
 		return false
 	}
 	p := r.Properties()
-	return !p.hasRelayName(bytes.Equal) || bytes.IndexByte(p[max(len(p)-checksumSize, 0):], 0) >= 0
+	return !p.hasRelayName(bytes.Equal) || bytes.IndexByte(p, 0) >= 0
 }
 
 // checksumFence is two empty pairs, which Template puts before its checksum where that could be
