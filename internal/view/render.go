@@ -2,6 +2,7 @@ package view
 
 import (
 	"fmt"
+	"sync"
 
 	"mqfs/engine"
 )
@@ -19,6 +20,19 @@ var (
 	// Body gives each body exactly.
 	Body = Rendering{render: appendBody}
 )
+
+// Append appends one message, or on an error nothing.
+func (r Rendering) Append(dst []byte, item engine.Item) ([]byte, error) {
+	// A pointer to the argument would move it to the heap.
+	held := heldItems.Get().(*engine.Item)
+	*held = item
+	dst, err := r.render(dst, held)
+	*held = engine.Item{}
+	heldItems.Put(held)
+	return dst, err
+}
+
+var heldItems = sync.Pool{New: func() any { return new(engine.Item) }}
 
 func appendLine(dst []byte, item *engine.Item) ([]byte, error) {
 	out, err := appendBody(dst, item)

@@ -68,12 +68,14 @@ func messageCells(dst []byte, item *engine.Item) []byte {
 func numberCell(dst []byte, n int64) []byte { return append(strconv.AppendInt(dst, n, 10), '\t') }
 func textCell(dst, text []byte) []byte      { return append(Escape(dst, text), '\t') }
 
-func timeCell(dst []byte, millis int64) []byte {
+func timeCell(dst []byte, millis int64) []byte { return append(appendTime(dst, millis), '\t') }
+
+func appendTime(dst []byte, millis int64) []byte {
 	// The standard layout has a fast path, which one with a fixed fraction would miss.
 	t := time.UnixMilli(millis).UTC()
 	dst = t.AppendFormat(dst, time.RFC3339)
 	ms := t.Nanosecond() / 1e6
-	return append(dst[:len(dst)-len("Z")], '.', byte('0'+ms/100), byte('0'+ms/10%10), byte('0'+ms%10), 'Z', '\t')
+	return append(dst[:len(dst)-len("Z")], '.', byte('0'+ms/100), byte('0'+ms/10%10), byte('0'+ms%10), 'Z')
 }
 
 // Escape appends text so that it stays in one cell of one row: tab, newline and

@@ -1,0 +1,99 @@
+package view
+
+import (
+	"encoding/base64"
+	"net/netip"
+	"strconv"
+	"unicode/utf8"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"mqfs/engine"
+	"mqfs/layout"
+)
+
+// JSON gives each message as one object on a line.
+var JSON = Rendering{render: appendJSON}
+
+// RFC 3339 has only the years 0 to 9999. These are their bounds in Unix milliseconds.
+const (
+	firstMillis = -62167219200000
+	lastMillis  = 253402300799999
+)
+
+func appendJSON(dst []byte, item *engine.Item) ([]byte, error) {
+	body := item.StoredBody()
+	if item.SysFlag()&layout.FlagCompressed != 0 {
+		var err error
+		if body, err = appendBody(nil, item); err != nil {
+			return dst, err
+		}
+	}
+	dst = jsonString(append(dst, `{"topic":`...), item.Topic())
+	dst = strconv.AppendInt(append(dst, `,"queue":`...), int64(item.QueueID()), 10)
+	dst = strconv.AppendInt(append(dst, `,"offset":`...), int64(item.QueueOffset()), 10)
+	dst = strconv.AppendInt(append(dst, `,"commitlog_offset":`...), int64(item.LogOffset()), 10)
+	dst = strconv.AppendInt(append(dst, `,"size":`...), int64(item.Size()), 10)
+	dst = append(item.ID().Append(append(dst, `,"id":"`...)), '"')
+	dst = jsonTime(append(dst, `,"born":`...), item.Born())
+	dst = jsonTime(append(dst, `,"stored":`...), item.Stored())
+	dst = jsonHost(append(dst, `,"born_host":`...), item.BornHost())
+	dst = jsonHost(append(dst, `,"store_host":`...), item.StoreHost())
+	dst = strconv.AppendInt(append(dst, `,"reconsume_times":`...), int64(item.ReconsumeTimes()), 10)
+	dst = jsonLabels(dst, item.Properties())
+	if utf8.Valid(body) {
+		dst = jsonString(append(dst, `,"body":`...), body)
+	} else {
+		dst = append(base64.StdEncoding.AppendEncode(append(dst, `,"body_base64":"`...), body), '"')
+	}
+	return append(dst, "}\n"...), nil
+}
+
+// jsonLabels appends the fields tag, keys and properties.
+func jsonLabels(dst []byte, p layout.Properties) []byte {
+	dst = jsonString(append(dst, `,"tag":`...), p.Tag())
+	dst = append(dst, `,"keys":[`...)
+	start := len(dst)
+	for key := range p.Keys() {
+		dst = jsonString(separate(dst, start), key)
+	}
+	dst = append(dst, `],"properties":{`...)
+	start = len(dst)
+	for name, value := range p.All() {
+		switch string(name) {
+		case layout.PropKeys, layout.PropTags, layout.PropChecksum:
+		default:
+			dst = jsonString(append(jsonString(separate(dst, start), name), ':'), value)
+		}
+	}
+	return append(dst, '}')
+}
+
+// separate adds a comma unless the list that began at start is still empty.
+func separate(dst []byte, start int) []byte {
+	if len(dst) == start {
+		return dst
+	}
+	return append(dst, ',')
+}
+
+// jsonString quotes text. Bytes that are not UTF-8 are spelt %XX, as mqfs would have stored them.
+func jsonString(dst, text []byte) []byte {
+	quoted, err := jsontext.AppendQuote(dst, text)
+	if err != nil {
+		quoted, _ = jsontext.AppendQuote(dst, layout.AppendEscapedText(nil, text)) // which is UTF-8
+	}
+	return quoted
+}
+
+// jsonTime gives null for a time that cannot be written, since a producer may claim any.
+func jsonTime(dst []byte, millis int64) []byte {
+	if millis < firstMillis || millis > lastMillis {
+		return append(dst, "null"...)
+	}
+	return append(appendTime(append(dst, '"'), millis), '"')
+}
+
+func jsonHost(dst []byte, host netip.AddrPort) []byte {
+	return append(host.AppendTo(append(dst, '"')), '"')
+}
