@@ -57,7 +57,7 @@ func labelExists(has probe) func(context.Context, *node) error {
 }
 
 func (t *tree) keyRow(write func(context.Context, *node) (writer, error)) *row {
-	r := streamRow(view.Lines, func(n *node) (view.Selection, error) { return view.Key(t.backend, n.queue.Topic, n.name), nil })
+	r := streamRow(scope.lines, func(n *node) (view.Selection, error) { return view.Key(t.backend, n.queue.Topic, n.name), nil })
 	r.exists, r.write = labelExists(t.hasKey), write
 	return r
 }
@@ -92,7 +92,7 @@ func (t *tree) listKeys(key *row) listFunc {
 }
 
 func (t *tree) tagRow() *row {
-	r := streamRow(view.Lines, func(n *node) (view.Selection, error) { return view.Tag(t.backend, n.queue.Topic, n.name), nil })
+	r := streamRow(scope.lines, func(n *node) (view.Selection, error) { return view.Tag(t.backend, n.queue.Topic, n.name), nil })
 	r.exists, r.write = labelExists(t.hasTag), t.appendWithTag
 	return r
 }

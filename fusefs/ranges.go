@@ -12,13 +12,13 @@ import (
 type selector func(s scope, name string) (selection view.Selection, single bool, err error)
 
 // streamRow is a file that renders a selection, afresh for each open.
-func streamRow(rendering view.Rendering, choose func(n *node) (view.Selection, error)) *row {
+func streamRow(rendering func(scope) view.Rendering, choose func(n *node) (view.Selection, error)) *row {
 	return &row{mode: modeFile, exclusive: true, hint: hintWrite, read: func(_ context.Context, n *node) (content, error) {
 		selection, err := choose(n)
 		if err != nil {
 			return nil, err
 		}
-		return stream{view.NewStream(selection, rendering)}, nil
+		return stream{view.NewStream(selection, rendering(n.scope))}, nil
 	}}
 }
 
@@ -33,13 +33,13 @@ func (t *tree) lookupBody(choose selector) lookupFunc {
 		selection, _, err := choose(n.scope, n.name)
 		return selection, err
 	}
-	many := streamRow(view.Lines, selectAgain)
+	many := streamRow(scope.lines, selectAgain)
 	one := &row{mode: modeFile, hint: hintWrite, read: func(ctx context.Context, n *node) (content, error) {
 		selection, err := selectAgain(n)
 		if err != nil {
 			return nil, err
 		}
-		body, err := view.First(ctx, selection, view.Body)
+		body, err := view.First(ctx, selection, n.body())
 		return text(body), err
 	}}
 	return func(ctx context.Context, dir *node, name string) (place, error) {
@@ -47,7 +47,7 @@ func (t *tree) lookupBody(choose selector) lookupFunc {
 		if err != nil || !single {
 			return dir.below(many), err
 		}
-		body, err := view.First(ctx, selection, view.Body)
+		body, err := view.First(ctx, selection, dir.body())
 		p := dir.below(one)
 		p.known.size = int64(len(body))
 		return p, err

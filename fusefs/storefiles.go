@@ -12,7 +12,7 @@ import (
 // storeDirRow is a directory of the store's own files, which read as rows.
 func (t *tree) storeDirRow(kind engine.FileKind, cache time.Duration) *row {
 	dirOf := func(n *node) engine.Dir { return engine.Dir{Kind: kind, Queue: n.queue} }
-	file := streamRow(view.Rows(kind), func(n *node) (view.Selection, error) {
+	file := streamRow(func(scope) view.Rendering { return view.Rows(kind) }, func(n *node) (view.Selection, error) {
 		return view.File(t.backend, t.local, dirOf(n), n.file), nil
 	})
 	if kind != engine.IndexFile { // which goes with the segments that it points into

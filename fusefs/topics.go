@@ -34,9 +34,9 @@ func childrenOf[T any](r *row, items []T, name func(T) string) []child {
 }
 
 func (t *tree) lookupTopic(topic *row) lookupFunc {
-	return func(ctx context.Context, _ *node, name string) (place, error) {
+	return func(ctx context.Context, dir *node, name string) (place, error) {
 		first, err := t.backend.QueueAt(ctx, name, 0)
-		return place{row: topic, scope: scope{queue: engine.Queue{Topic: name}, epoch: first.Epoch}}, err
+		return place{row: topic, scope: scope{queue: engine.Queue{Topic: name}, epoch: first.Epoch, json: dir.json}}, err
 	}
 }
 
@@ -82,7 +82,7 @@ func (t *tree) lookupQueue(queue *row) lookupFunc {
 			return place{}, engine.ErrNotFound
 		}
 		info, err := t.backend.Queue(ctx, q)
-		return place{row: queue, scope: scope{queue: q, epoch: info.Epoch}}, err
+		return place{row: queue, scope: scope{queue: q, epoch: info.Epoch, json: dir.json}}, err
 	}
 }
 
@@ -118,7 +118,7 @@ func (t *tree) queueHead(ctx context.Context, s scope) (int64, error) {
 }
 
 func (t *tree) queueAttr(ctx context.Context, n *node) (attrs, error) {
-	if t.local != nil {
+	if t.local != nil && !n.json {
 		extent, err := t.local.Extent(ctx, n.queue)
 		if !errors.Is(err, errors.ErrUnsupported) {
 			return attrs{size: extent.End - extent.Start, mtime: extent.LastStored}, err
@@ -129,6 +129,10 @@ func (t *tree) queueAttr(ctx context.Context, n *node) (attrs, error) {
 }
 
 func (t *tree) readQueue(ctx context.Context, n *node) (content, error) {
+	if n.json {
+		s, err := view.NewQueue(ctx, t.backend, n.queue, n.lines())
+		return stream{s}, err
+	}
 	s, err := view.NewMessages(ctx, t.backend, t.local, n.queue)
 	return stream{s}, err
 }
@@ -143,5 +147,8 @@ func (t *tree) appendToQueue(ctx context.Context, n *node) (writer, error) {
 
 func (t *tree) openLines(ctx context.Context, n *node, target ingest.Target) (writer, error) {
 	target.Path, target.Topic = n.path, n.queue.Topic
+	if n.json {
+		return t.ingest.OpenJSON(ctx, target)
+	}
 	return t.ingest.OpenLines(ctx, target)
 }

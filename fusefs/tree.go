@@ -7,6 +7,7 @@ import (
 
 	"mqfs/engine"
 	"mqfs/internal/backend"
+	"mqfs/internal/group"
 	"mqfs/internal/ingest"
 )
 
@@ -24,6 +25,7 @@ type tree struct {
 	backend  backend.Backend
 	local    backend.Local   // nil unless the back end is a store
 	ingest   *ingest.Service // nil if the back end is read-only
+	groups   *group.Service
 	options  Options
 	refusals *refusals
 }
@@ -34,10 +36,9 @@ func (t *tree) root() *row {
 		{"README", &row{mode: modeFile, cache: cacheFixed, attr: readmeAttr, read: readmeText}},
 		{"status", snapshot(t.storeStatus)},
 		{"errors", snapshot(t.recentRefusals)},
-		{"topics", t.topicsRow()},
-		{"keys", t.allKeysRow()},
-		{"ids", &row{mode: modeDir, cache: cacheFixed, hint: hintWrite, lookup: t.lookupBody(t.selectID)}},
+		{"json", jsonRow(t.messageRows(true))},
 	}}
+	root.fixed = append(root.fixed, t.messageRows(false)...)
 	if t.local != nil {
 		root.fixed = append(root.fixed,
 			child{"commitlog", t.storeDirRow(engine.LogFile, cacheFixed)},
@@ -49,6 +50,16 @@ func (t *tree) root() *row {
 	return root
 }
 
+// messageRows are the names that the root and json/ both have.
+func (t *tree) messageRows(json bool) []child {
+	return []child{
+		{"topics", t.topicsRow(json)},
+		{"keys", t.allKeysRow()},
+		{"ids", &row{mode: modeDir, cache: cacheFixed, hint: hintWrite, lookup: t.lookupBody(t.selectID)}},
+		{"groups", t.groupsRow()},
+	}
+}
+
 const (
 	hintWrite  = "to add messages, write to topics/<topic>/append or topics/<topic>/queues/<n>/append"
 	hintDelete = "to delete messages, remove a queue's messages file or the oldest file in commitlog/"
@@ -56,7 +67,7 @@ const (
 	hintReadme = "README at the top of the mount says what each name is for"
 )
 
-func (t *tree) topicsRow() *row {
+func (t *tree) topicsRow(json bool) *row {
 	// Only a writable store changes solely through this mount, and knows the sizes of its queues.
 	ours := t.local != nil && t.ingest != nil
 	var cache time.Duration
@@ -66,14 +77,17 @@ func (t *tree) topicsRow() *row {
 	queue := &row{mode: modeDir, cache: cache, hint: hintWrite, remove: t.removeQueue, fixed: []child{
 		{"append", permanent(&row{mode: modeFile, exclusive: true, write: t.appendToQueue})},
 		{"messages", &row{
-			mode: modeFile, exclusive: !ours, hint: hintWrite,
+			mode: modeFile, exclusive: !ours || json, hint: hintWrite,
 			generation: t.queueHead, attr: t.queueAttr, read: t.readQueue, remove: t.purgeQueue,
 		}},
+		{"inbox", t.inboxRow()},
 		{"at", permanent(t.rangesRow(t.selectQueueRange))},
 	}}
-	topic := &row{mode: modeDir, cache: cache, hint: hintWrite, remove: t.removeTopic, fixed: []child{
+	// A topic is never cached, since it has a name in two trees and either may remove it.
+	topic := &row{mode: modeDir, hint: hintWrite, remove: t.removeTopic, fixed: []child{
 		{"append", permanent(&row{mode: modeFile, exclusive: true, write: t.appendToTopic})},
 		{"messages", permanent(&row{mode: modeLink, cache: cacheFixed, target: "at/all"})},
+		{"inbox", t.inboxRow()},
 		{"at", permanent(t.rangesRow(t.selectTopicRange))},
 		{"keys", permanent(labelsRow(t.hasKey, t.keyRow(t.appendWithKey)))},
 		{"tags", permanent(labelsRow(t.hasRecentTag, t.tagRow()))},

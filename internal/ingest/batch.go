@@ -64,6 +64,18 @@ func (b *batch) addLines(to *destination, text []byte) (rest []byte, err error) 
 
 // addDraft makes one message of a draft followed by ending. A batch takes only one draft.
 func (b *batch) addDraft(to *destination, d *draft, ending []byte) error {
+	if stored, err := b.service.isShadowed(d, to); stored || err != nil {
+		return err
+	}
+	body, err := b.load(d, ending)
+	if err == nil {
+		b.messages = append(b.messages, to.messageOf(d, body))
+	}
+	return err
+}
+
+// load returns a draft followed by ending, in memory that lasts until the batch is sent. It is called once until then.
+func (b *batch) load(d *draft, ending []byte) ([]byte, error) {
 	size := d.size + int64(len(ending))
 	var body []byte
 	if size <= scratchSize {
@@ -72,17 +84,13 @@ func (b *batch) addDraft(to *destination, d *draft, ending []byte) error {
 	} else {
 		share := min(size, loadBudget)
 		if err := b.service.loading.Acquire(b.service.ctx, share); err != nil {
-			return err
+			return nil, err
 		}
 		b.loaded = share
 		body = make([]byte, size)
 	}
-	if err := d.load(body[:d.size]); err != nil {
-		return err
-	}
 	copy(body[d.size:], ending)
-	b.messages = append(b.messages, engine.Message{Body: body, Properties: to.propertiesOf(d)})
-	return nil
+	return body, d.load(body[:d.size])
 }
 
 // send appends the messages and empties the batch. It returns how many were stored.

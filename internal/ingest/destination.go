@@ -3,7 +3,6 @@ package ingest
 import (
 	"context"
 	"fmt"
-	"slices"
 	"sync"
 
 	"mqfs/engine"
@@ -91,12 +90,14 @@ func (s *Service) probe(to *destination) error {
 	return err
 }
 
-// propertiesOf returns the properties of the message that a draft becomes.
-func (to *destination) propertiesOf(d *draft) layout.Properties {
-	if d.id == "" {
-		return to.properties
+// messageOf returns the message that a draft becomes. The draft's id comes first
+// among the properties, so that a UNIQ_KEY which the message brought along still counts.
+func (to *destination) messageOf(d *draft, body []byte) engine.Message {
+	born, properties := cutBorn(to.properties)
+	if d.id != "" {
+		properties = append(layout.Properties(nil).With(layout.PropUniqueKey, d.id), properties...)
 	}
-	return slices.Clip(to.properties).With(layout.PropUniqueKey, d.id)
+	return engine.Message{Body: body, Properties: properties, Born: born}
 }
 
 func (to *destination) lineTooLong() error {

@@ -23,13 +23,29 @@ type Writer struct {
 	unfinished atomic.Bool
 
 	mu       sync.Mutex
+	framing  framing
 	tail     *draft // the unfinished line, which may be empty
 	unsynced bool   // lines were stored since this writer last waited for the disk
 	err      error  // why all further writes are refused
 }
 
+// framing is how a Writer's lines become messages. Its methods run under the Writer's mu.
+type framing interface {
+	// write stores the lines that p completes, and adds the rest to the tail.
+	write(w *Writer, p []byte) error
+	// unfinished reports whether a line has begun.
+	unfinished(w *Writer) bool
+	// seal makes the tail the body of a message and returns where that goes, or nil if
+	// the line is no message as it stands. last means that nothing can be added to it.
+	seal(w *Writer, last bool) (*destination, error)
+}
+
 // OpenLines returns a writer of lines, unless a write to the target would be refused now.
 func (s *Service) OpenLines(ctx context.Context, t Target) (*Writer, error) {
+	return s.openWriter(ctx, t, plainLines{})
+}
+
+func (s *Service) openWriter(ctx context.Context, t Target, f framing) (*Writer, error) {
 	if err := s.checkOpen(); err != nil {
 		return nil, err
 	}
@@ -41,7 +57,7 @@ func (s *Service) OpenLines(ctx context.Context, t Target) (*Writer, error) {
 		s.writers.Add(-1)
 		return nil, err
 	}
-	return &Writer{service: s, to: to, tail: s.spool.newDraft()}, nil
+	return &Writer{service: s, to: to, framing: f, tail: s.spool.newDraft()}, nil
 }
 
 // Write stores the lines that p completes, and keeps the rest for later.
@@ -55,15 +71,27 @@ func (w *Writer) Write(_ context.Context, p []byte) error {
 	if err := w.service.checkOpen(); err != nil {
 		return err
 	}
-	if err := w.write(p); err != nil {
+	if err := w.framing.write(w, p); err != nil {
 		w.refuse(err)
 		return err
 	}
-	w.unfinished.Store(w.tail.size > 0)
+	w.unfinished.Store(w.framing.unfinished(w))
 	return nil
 }
 
-func (w *Writer) write(p []byte) error {
+// plainLines is the framing in which a line is a body.
+type plainLines struct{}
+
+func (plainLines) unfinished(w *Writer) bool { return w.tail.size > 0 }
+
+func (plainLines) seal(w *Writer, _ bool) (*destination, error) {
+	if w.tail.size == 0 {
+		return nil, nil
+	}
+	return &w.to, nil
+}
+
+func (plainLines) write(w *Writer, p []byte) error {
 	end := bytes.LastIndexByte(p, '\n') + 1
 	var err error
 	if end > 0 {
@@ -128,7 +156,7 @@ func (w *Writer) endTail() {
 
 // refuse drops the unfinished line, so that the stored lines stay a prefix of what was sent.
 func (w *Writer) refuse(err error) {
-	w.err = err
+	w.err, w.framing = err, plainLines{} // which forgets what a framing held of the line
 	if err := w.service.drop(w.tail); err != nil {
 		w.service.options.Report(w.to.path, fmt.Errorf("a restart may yet publish the start of the refused line: %w", err))
 	}
@@ -146,7 +174,11 @@ func (w *Writer) Sync(context.Context) error { return w.flush(true) }
 func (w *Writer) flush(wait bool) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	err := w.persist(wait)
+	to, err := w.framing.seal(w, false)
+	if err != nil {
+		w.refuse(err)
+	}
+	err = w.persist(to, wait)
 	if w.err != nil {
 		return w.err
 	}
@@ -156,7 +188,8 @@ func (w *Writer) flush(wait bool) error {
 	return err
 }
 
-func (w *Writer) persist(wait bool) error {
+// persist saves the tail if it has a destination.
+func (w *Writer) persist(to *destination, wait bool) error {
 	s := w.service
 	// The lines go first: an unfinished line must not outlive those before it.
 	if w.unsynced && wait {
@@ -168,14 +201,16 @@ func (w *Writer) persist(wait bool) error {
 	if w.unsynced {
 		s.backlog.add(chores{sync: true})
 	}
-	if w.tail.size == 0 {
-		w.tail.freeMemory() // a writer may now stay idle for long
+	if to == nil {
+		if w.tail.size == 0 {
+			w.tail.freeMemory() // a writer may now stay idle for long
+		}
 		return nil
 	}
 	if err := s.checkOpen(); err != nil {
 		return err
 	}
-	return s.save(w.tail, &w.to, w.unsynced, wait)
+	return s.save(w.tail, to, w.unsynced, wait)
 }
 
 // Unfinished reports whether Release would publish something.
@@ -189,21 +224,26 @@ func (w *Writer) Release(context.Context) error {
 	if errors.Is(w.err, errReleased) {
 		return nil
 	}
+	to, err := w.framing.seal(w, true)
 	s, d := w.service, w.tail
 	defer func() {
-		w.err, w.tail = errReleased, s.spool.newDraft()
+		w.err, w.framing, w.tail = errReleased, plainLines{}, s.spool.newDraft()
 		w.unfinished.Store(false)
 		s.writers.Add(-1)
 	}()
 	switch {
-	case d.size == 0:
+	case err != nil:
+		w.refuse(err)
+		s.options.Report(w.to.path, err)
+		return err
+	case to == nil:
 		d.discard()
 		return nil
 	case s.closed.Load():
 		d.closeFile()
 		return engine.ErrClosed
 	}
-	err := s.publish(d, &w.to)
+	err = s.publish(d, to)
 	switch {
 	case err == nil:
 		s.retire(d)
@@ -212,9 +252,9 @@ func (w *Writer) Release(context.Context) error {
 		err = droppedError(d, err)
 		s.retire(d)
 	default:
-		err = errors.Join(postponedError(err), w.persist(!s.options.Async))
+		err = errors.Join(postponedError(err), w.persist(to, !s.options.Async))
 		d.closeFile()
-		s.backlog.add(chores{stuck: []stuck{{draft: d, to: w.to, reported: true}}})
+		s.backlog.add(chores{stuck: []stuck{{draft: d, to: *to, reported: true}}})
 	}
 	s.options.Report(w.to.path, err)
 	return err

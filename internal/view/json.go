@@ -59,12 +59,18 @@ func jsonLabels(dst []byte, p layout.Properties) []byte {
 	}
 	dst = append(dst, `],"properties":{`...)
 	start = len(dst)
+	var unique []byte // only the last counts; an earlier one is the id of a draft
 	for name, value := range p.All() {
 		switch string(name) {
 		case layout.PropKeys, layout.PropTags, layout.PropChecksum:
+		case layout.PropUniqueKey:
+			unique = value
 		default:
 			dst = jsonString(append(jsonString(separate(dst, start), name), ':'), value)
 		}
+	}
+	if unique != nil {
+		dst = jsonString(append(separate(dst, start), `"`+layout.PropUniqueKey+`":`...), unique)
 	}
 	return append(dst, '}')
 }

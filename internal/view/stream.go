@@ -58,7 +58,12 @@ func NewMessages(ctx context.Context, b backend.Reader, l backend.Local, q engin
 			return nil, err
 		}
 	}
-	s := NewStream(Queue(b, q, Range{}), Lines)
+	return NewQueue(ctx, b, q, Lines)
+}
+
+// NewQueue returns a queue from its present head, in any rendering.
+func NewQueue(ctx context.Context, b backend.Reader, q engine.Queue, r Rendering) (*Stream, error) {
+	s := NewStream(Queue(b, q, Range{}), r)
 	if _, _, err := s.atlas.locate(ctx, 0); err != nil {
 		return nil, err
 	}
