@@ -46,12 +46,17 @@ func (fs *fileSystem) stat(n *node, out *fuse.Attr) time.Duration {
 		out.Mode &^= 0o222
 	}
 	out.SetTimes(&a.mtime, &a.mtime, &a.mtime)
+	if n.item != nil {
+		statItem(n.currentItem(), out)
+	}
 	return n.row.cache
 }
 
 func (fs *fileSystem) GetAttr(cancel <-chan struct{}, in *fuse.GetAttrIn, out *fuse.AttrOut) fuse.Status {
 	return fs.onNode(in.NodeId, func(n *node) fuse.Status {
-		fs.closings.await(n)
+		if !n.row.inbox {
+			fs.closings.await(n)
+		}
 		out.SetTimeout(fs.stat(n, &out.Attr))
 		if out.Size > 0 {
 			return fuse.OK
@@ -101,6 +106,8 @@ func (fs *fileSystem) SetAttr(_ <-chan struct{}, in *fuse.SetAttrIn, out *fuse.A
 func (fs *fileSystem) setAttr(n *node, in *fuse.SetAttrIn) error {
 	const notTimes = fuse.FATTR_MODE | fuse.FATTR_UID | fuse.FATTR_GID | fuse.FATTR_SIZE
 	switch {
+	case fs.may(n.row.inbox):
+		return fs.setItemAttr(n, in)
 	case fs.may(n.row.touch != nil) && in.Valid&notTimes == 0:
 		return n.row.touch(fs.ctx, n)
 	case fs.may(n.row.write != nil):

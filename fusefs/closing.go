@@ -69,11 +69,21 @@ func (c *closings) drop(h *handle) {
 }
 
 // await waits for the closes that came before it, other than those of the node except.
+// Whether a file in an inbox has something to publish is asked now, since a rename may have let it go.
 func (c *closings) await(except *node) {
+	c.awaitThose(func(h *handle) bool { return h.node != except && (h.dropped == nil || h.dropped.Unfinished()) })
+}
+
+// awaitLeaving waits for the closes that take a file out of an inbox's listing, be it empty or not.
+func (c *closings) awaitLeaving() {
+	c.awaitThose(func(h *handle) bool { return h.dropped != nil && h.dropped.Leaving() })
+}
+
+func (c *closings) awaitThose(matters func(*handle) bool) {
 	if c.count.Load() == 0 {
 		return
 	}
-	for p, deadline := range c.before(except) {
+	for p, deadline := range c.before(matters) {
 		timer := time.NewTimer(time.Until(deadline))
 		select {
 		case <-p.done:
@@ -86,13 +96,15 @@ func (c *closings) await(except *node) {
 	}
 }
 
-func (c *closings) before(except *node) map[*closing]time.Time {
+func (c *closings) before(matters func(*handle) bool) map[*closing]time.Time {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	deadlines := make(map[*closing]time.Time, len(c.pending))
 	for h, p := range c.pending {
-		if h.node != except {
+		if matters(h) {
 			deadlines[p] = p.deadline
+		} else if !p.releasing && time.Now().After(p.deadline) {
+			c.drop(h)
 		}
 	}
 	return deadlines

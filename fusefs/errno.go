@@ -7,6 +7,7 @@ import (
 	"syscall"
 
 	"mqfs/engine"
+	"mqfs/internal/ingest"
 )
 
 // A refusal is an error that already knows its errno and its remedy.
@@ -49,6 +50,9 @@ var verdicts = []struct {
 func explain(err error) refusal {
 	if r, ok := errors.AsType[*refusal](err); ok {
 		return *r
+	}
+	if r, ok := errors.AsType[*ingest.NameError](err); ok {
+		return refusal{r.Errno, r.Cause, r.Remedy}
 	}
 	if damage, ok := errors.AsType[*engine.CorruptionError](err); ok {
 		return refusal{syscall.EIO, err.Error(), damageRemedy(damage)}

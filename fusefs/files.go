@@ -13,6 +13,9 @@ import (
 func (fs *fileSystem) Open(cancel <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
 	return fs.onNode(in.NodeId, func(n *node) fuse.Status {
 		fs.closings.await(nil)
+		if n.row.inbox {
+			return fs.refuse(n.path, fs.openDropped(n, in.Flags, out))
+		}
 		onlyReads := in.Flags&syscall.O_ACCMODE == syscall.O_RDONLY
 		if n.doubtful && onlyReads {
 			err := fs.patiently(cancel, func(ctx context.Context) error { return n.row.exists(ctx, n) })
@@ -33,6 +36,9 @@ func (fs *fileSystem) Open(cancel <-chan struct{}, in *fuse.OpenIn, out *fuse.Op
 
 func (fs *fileSystem) Create(_ <-chan struct{}, in *fuse.CreateIn, name string, out *fuse.CreateOut) fuse.Status {
 	return fs.change(in.NodeId, name, func(dir *node) error {
+		if fs.may(dir.row.inbox) {
+			return fs.createDropped(dir, name, in, out)
+		}
 		if !fs.may(dir.row.create != nil) {
 			return fs.denied(syscall.EACCES, "files cannot be made here", dir.row.hint)
 		}
@@ -107,7 +113,12 @@ func (fs *fileSystem) Write(_ <-chan struct{}, in *fuse.WriteIn, data []byte) (u
 			return fs.answer(h, fs.onlyReadable(h.node))
 		}
 		fs.closings.clear(h)
-		err := h.writer.Write(fs.ctx, data)
+		var err error
+		if h.dropped != nil && in.Flags&syscall.O_APPEND == 0 {
+			err = h.dropped.WriteAt(data, int64(in.Offset))
+		} else {
+			err = h.writer.Write(fs.ctx, data)
+		}
 		if err == nil && in.Flags&syscall.O_DSYNC != 0 { // O_SYNC includes this bit
 			err = h.writer.Sync(fs.ctx)
 		}
@@ -120,7 +131,7 @@ func (fs *fileSystem) Flush(_ <-chan struct{}, in *fuse.FlushIn) fuse.Status {
 		var err error
 		if h.writer != nil {
 			err = h.writer.Flush(fs.ctx)
-			if h.writer.Unfinished() {
+			if h.mayPublish() {
 				fs.closings.flushed(h)
 			}
 		}
@@ -164,7 +175,7 @@ func (fs *fileSystem) release(id uint64) error {
 		return nil
 	}
 	defer fs.closings.clear(h)
-	if h.writer.Unfinished() {
+	if h.mayPublish() {
 		fs.closings.releasing(h)
 	}
 	return h.writer.Release(fs.ctx)

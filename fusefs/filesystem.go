@@ -62,6 +62,7 @@ func (fs *fileSystem) startIngest() (err error) {
 		return errors.New("a writable back end needs a state directory for its drafts")
 	}
 	o := ingest.Options{Async: fs.options.Async, Report: func(path string, err error) { _ = fs.refuse(path, err) }}
+	o.Hold, o.Marker = fs.options.Hold, fs.options.Marker
 	o.Dir, o.FS, o.Spare = fs.local.StateDir()
 	if fs.ingest, err = ingest.Open(fs.ctx, fs.backend, o); err != nil {
 		return err
@@ -80,6 +81,9 @@ func (fs *fileSystem) stop() error {
 	fs.gate.Lock()
 	var errs []error
 	for _, id := range fs.handles.ids() {
+		if h := fs.handles.get(id); h.dropped != nil {
+			h.dropped.Abandon()
+		}
 		errs = append(errs, fs.release(id))
 	}
 	if fs.ingest != nil {

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+
+	"mqfs/internal/ingest"
 )
 
 // A handle is one open of a file or directory.
@@ -13,11 +15,16 @@ type handle struct {
 	node   *node
 	reader reader // nil if there is nothing to read
 	writer writer // nil unless open for writing
+	// dropped is set for a file in an inbox, and is then the reader and the writer too.
+	dropped *ingest.Handle
 
 	listing atomic.Pointer[listing]
 	// refused is the cause last recorded, as a writer repeats it at every later call.
 	refused atomic.Pointer[string]
 }
+
+// mayPublish reports whether the release of an open that has a writer might make a message.
+func (h *handle) mayPublish() bool { return h.dropped != nil || h.writer.Unfinished() }
 
 type handleTable struct {
 	mu     sync.Mutex

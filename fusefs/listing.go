@@ -30,7 +30,11 @@ func (fs *fileSystem) list(dir *node) (*listing, error) {
 
 func (fs *fileSystem) OpenDir(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
 	return fs.onNode(in.NodeId, func(dir *node) fuse.Status {
-		fs.closings.await(nil)
+		if dir.row.inbox {
+			fs.closings.awaitLeaving()
+		} else {
+			fs.closings.await(nil)
+		}
 		l, err := fs.list(dir)
 		if err != nil {
 			return fs.refuse(dir.path, err)
@@ -73,6 +77,11 @@ func (fs *fileSystem) listedInode(dir *node, c child) uint64 {
 			return parent.ino
 		}
 		return dir.ino
+	}
+	if dir.row.inbox {
+		if p, err := resolve(fs.ctx, dir, c.name); err == nil {
+			return p.item.Ino()
+		}
 	}
 	p, _ := c.placeIn(fs.ctx, dir) // if it has gone since, any number will do
 	return inodeNumber(dir.pathTo(c.name), p)

@@ -12,7 +12,9 @@ import (
 
 func (fs *fileSystem) Lookup(_ <-chan struct{}, in *fuse.InHeader, name string, out *fuse.EntryOut) fuse.Status {
 	return fs.onNode(in.NodeId, func(dir *node) fuse.Status {
-		fs.closings.await(nil)
+		if !dir.row.inbox { // there a name answers alike before and after its file is published
+			fs.closings.await(nil)
+		}
 		err := fs.lookup(dir, name, out)
 		switch {
 		case err == nil:
@@ -58,10 +60,16 @@ func (fs *fileSystem) change(parent uint64, name string, apply func(dir *node) e
 
 func (fs *fileSystem) Mkdir(_ <-chan struct{}, in *fuse.MkdirIn, name string, out *fuse.EntryOut) fuse.Status {
 	return fs.change(in.NodeId, name, func(dir *node) error {
-		if !fs.may(dir.row.mkdir != nil) {
-			return fs.denied(syscall.EPERM, "directories can be made only in topics/ and in a topic's queues/", dir.row.hint)
+		var err error
+		switch {
+		case fs.may(dir.row.inbox):
+			err = fs.folderOf(dir).Mkdir(name, newAttr(in.Mode))
+		case fs.may(dir.row.mkdir != nil):
+			err = dir.row.mkdir(fs.ctx, dir, name)
+		default:
+			err = fs.denied(syscall.EPERM, "directories cannot be made here", dir.row.hint)
 		}
-		if err := dir.row.mkdir(fs.ctx, dir, name); err != nil {
+		if err != nil {
 			return err
 		}
 		return fs.lookup(dir, name, out)
@@ -87,12 +95,25 @@ func (fs *fileSystem) remove(parent uint64, name string) fuse.Status {
 		if !fs.may(n.row.remove != nil) {
 			return fs.denied(syscall.EPERM, "this name cannot be removed", hintDelete)
 		}
-		if err := n.row.remove(fs.ctx, n); err != nil {
+		remove := func() error { return n.row.remove(fs.ctx, n) }
+		if isTopic(dir, n) {
+			err = fs.ingest.DeleteTopic(n.queue.Topic, remove)
+		} else {
+			if n.row.inbox && n.row.isDir() {
+				fs.closings.awaitLeaving()
+			}
+			err = remove()
+		}
+		if err != nil {
 			return err
 		}
 		fs.nodes.unbind(n.entry)
 		return nil
 	})
+}
+
+func isTopic(dir, n *node) bool {
+	return n.row.isDir() && n.group == "" && dir.queue.Topic == "" && n.queue.Topic != ""
 }
 
 func (fs *fileSystem) Rename(_ <-chan struct{}, in *fuse.RenameIn, name, newName string) fuse.Status {
@@ -112,8 +133,7 @@ func (fs *fileSystem) Rename(_ <-chan struct{}, in *fuse.RenameIn, name, newName
 		if err := n.row.rename(fs.ctx, n, toDir, newName, in.Flags); err != nil {
 			return err
 		}
-		fs.nodes.unbind(n.entry)
-		fs.nodes.unbind(entry{toDir.id, newName})
+		fs.nodes.move(n.entry, entry{toDir.id, newName})
 		return nil
 	})
 }

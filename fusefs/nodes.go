@@ -7,6 +7,8 @@ import (
 	"sync/atomic"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
+
+	"mqfs/internal/ingest"
 )
 
 // crowd is how many nodes the kernel may hold before it is asked to give some back.
@@ -21,10 +23,13 @@ type node struct {
 	path string // from the root, which is ""
 
 	stretched atomic.Bool // see outOfReach
+	// rewritten is the file that an open of this node has put in the place of item.
+	rewritten atomic.Pointer[ingest.Item]
 
 	// Guarded by the table's mu.
 	lookups uint64
 	opens   int
+	dentry  entry   // what the kernel calls it, which a rename changes
 	spare   bool    // released by its last opener, and not looked up since
 	content content // while open for reading
 }
@@ -56,7 +61,10 @@ func newNodeTable(root *row) *nodeTable {
 }
 
 func (n *node) pathTo(name string) string {
-	if n.path == "" {
+	switch {
+	case n.item != nil: // a folder may have been renamed
+		return n.item.Path() + "/" + name
+	case n.path == "":
 		return name
 	}
 	return n.path + "/" + name
@@ -64,6 +72,9 @@ func (n *node) pathTo(name string) string {
 
 // inodeNumber is the same for a path at every lookup, until its file is replaced.
 func inodeNumber(path string, p place) uint64 {
+	if p.item != nil {
+		return p.item.Ino()
+	}
 	var generation [16]byte
 	if !p.row.isDir() { // a listing of topics should not have to ask for each one's epoch
 		binary.LittleEndian.PutUint64(generation[:], uint64(p.epoch))
@@ -90,7 +101,7 @@ func (t *nodeTable) bind(dir *node, name string, p place) *node {
 	n := t.latest[e]
 	if n == nil || n.place != p || p.row.exclusive && !n.spare {
 		t.lastID++
-		n = &node{place: p, entry: e, id: t.lastID, path: dir.pathTo(name)}
+		n = &node{place: p, entry: e, dentry: e, id: t.lastID, path: dir.pathTo(name)}
 		n.ino = inodeNumber(n.path, p)
 		t.byID[n.id], t.latest[e] = n, n
 		if n.id%(crowd/2) == 0 && len(t.byID) > crowd {
@@ -114,8 +125,8 @@ func (t *nodeTable) forget(id, lookups uint64) {
 	}
 	if n.lookups -= min(lookups, n.lookups); n.lookups == 0 {
 		delete(t.byID, id)
-		if t.latest[n.entry] == n {
-			delete(t.latest, n.entry)
+		if t.latest[n.dentry] == n {
+			delete(t.latest, n.dentry)
 		}
 	}
 }
@@ -126,6 +137,21 @@ func (t *nodeTable) unbind(e entry) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	delete(t.latest, e)
+}
+
+// move follows a rename. Only a folder of an inbox keeps its node, as it may be someone's working directory.
+func (t *nodeTable) move(from, to entry) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	n := t.latest[from]
+	delete(t.latest, from)
+	delete(t.latest, to)
+	if n == nil {
+		return
+	}
+	if n.dentry = to; n.row.inbox && n.row.isDir() {
+		t.latest[to] = n
+	}
 }
 
 // open counts an open and returns the content to serve: c, unless another open has brought its own.
@@ -163,7 +189,7 @@ func (t *nodeTable) unused() []entry {
 	var entries []entry
 	for _, n := range t.byID {
 		if !n.row.isDir() && n.opens == 0 {
-			entries = append(entries, n.entry)
+			entries = append(entries, n.dentry)
 		}
 	}
 	return entries

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"mqfs/engine"
+	"mqfs/internal/ingest"
 	"mqfs/layout"
 )
 
@@ -22,6 +23,8 @@ type row struct {
 	mode uint32
 	// exclusive gives each open a kernel inode of its own.
 	exclusive bool
+	// inbox marks an inbox and all below it, whose files are opened, made and described as on a disk.
+	inbox bool
 	// cache is how long the kernel may trust a name of this row without asking.
 	cache time.Duration
 	// hint tells someone who tried to write or create here what to do instead.
@@ -75,6 +78,7 @@ type scope struct {
 type place struct {
 	row *row
 	scope
+	item       *ingest.Item // a file or folder below an inbox
 	generation int64
 	known      attrs // found by the lookup, for a file that never changes
 	doubtful   bool  // the lookup could not tell whether anything is there

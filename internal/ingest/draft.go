@@ -148,6 +148,24 @@ func (d *draft) growMemory(size int64) bool {
 	return true
 }
 
+// park readies a draft for a long stay: all of its memory counts against the budget, or it moves to a file.
+func (d *draft) park() error {
+	if d.file != "" || d.size == 0 {
+		return nil
+	}
+	if d.spool.memory.Load() <= heldBudget {
+		d.charge()
+		return nil
+	}
+	d.state = unsaved
+	return d.moveToNewFile(d.size)
+}
+
+func (d *draft) charge() {
+	d.spool.memory.Add(int64(cap(d.memory)) - d.reserved)
+	d.reserved = int64(cap(d.memory))
+}
+
 // moveToNewFile carries on in a new file that starts with the first n bytes.
 func (d *draft) moveToNewFile(n int64) error {
 	name := newID()

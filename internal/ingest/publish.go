@@ -121,7 +121,7 @@ func (s *Service) isPublished(d *draft, to *destination) (bool, error) {
 func (s *Service) locate(to *destination) (engine.QueueInfo, error) {
 	info, err := s.backend.Queue(s.ctx, to.queue)
 	if err == nil && info.Epoch != to.epoch {
-		err = engine.Because(engine.ErrGone, fmt.Errorf("topic %s has been deleted since it was opened", to.queue.Topic))
+		err = deletedError(to.queue.Topic)
 	}
 	return info, err
 }
@@ -144,6 +144,10 @@ func (s *Service) setAside(d *draft) (string, error) {
 // isGone reports whether err means that a destination's topic has been deleted.
 func isGone(err error) bool {
 	return errors.Is(err, engine.ErrGone) || errors.Is(err, engine.ErrNotFound)
+}
+
+func deletedError(topic string) error {
+	return engine.Because(engine.ErrGone, fmt.Errorf("topic %s has been deleted since it was opened", topic))
 }
 
 func droppedError(d *draft, err error) error {

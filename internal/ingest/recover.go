@@ -11,7 +11,8 @@ import (
 	"syscall"
 )
 
-// recover publishes, in order of saving, the drafts that the last run saved and did not publish.
+// recover publishes, in order of saving, the drafts that the last run saved and did not publish,
+// and puts the held ones back in their folders.
 func (s *Service) recover() error {
 	entries := maps.Collect(s.journal.All())
 	if err := s.sweep(entries); err != nil {
@@ -26,6 +27,9 @@ func (s *Service) recover() error {
 	// Each entry is compared with its queue, durably, before any publication lengthens the queue.
 	var drafts []stuck
 	for _, id := range ids {
+		if entries[id].Place != nil {
+			continue
+		}
 		d, to := s.restore(id, entries[id])
 		keep, err := s.reconcile(d, &to, entries[id])
 		if err != nil && !errors.Is(err, syscall.ENOSPC) {
@@ -45,8 +49,9 @@ func (s *Service) recover() error {
 	}
 	published, waiting := s.retry(drafts, report)
 	if published > 0 {
-		s.note("published %d of the %d drafts that the last run had saved", published, len(entries))
+		s.note("published %d of the %d drafts that the last run had saved", published, len(drafts))
 	}
+	s.restoreInboxes(ids, entries, report)
 	err := s.settle(report)
 	s.backlog.add(chores{stuck: waiting})
 	return err

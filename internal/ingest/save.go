@@ -27,6 +27,10 @@ type entry struct {
 	CRC  uint32 `json:"crc"`
 	Data []byte `json:"data,omitempty"` // the bytes, unless they are in File
 	File string `json:"file,omitempty"`
+
+	// Place and Marker are those of type saving.
+	Place  *place `json:"place,omitempty"`
+	Marker uint64 `json:"marker,omitempty"`
 }
 
 // saveState says what the draft's present bytes would survive.
@@ -49,6 +53,10 @@ type saving struct {
 	follows bool
 	// absentBefore is how far its message has been sought in vain, so that each retry reads only what is new.
 	absentBefore layout.QueueOffset
+	// place is set for a held file, which a restart does not publish.
+	place *place
+	// marker is the serial of the marker that this file has used up, whose own entry may outlive a crash.
+	marker uint64
 }
 
 // save records a draft as it stands, so that a restart publishes it. It does nothing twice.
@@ -96,7 +104,7 @@ func (s *Service) record(d *draft, to *destination, follows bool) error {
 		if err != nil {
 			return err
 		}
-		d.saving = saving{id: newID(), from: info.Next, follows: follows}
+		d.id, d.from, d.follows = newID(), info.Next, follows
 	}
 	if d.file != "" {
 		d.frozen = d.size
@@ -106,6 +114,7 @@ func (s *Service) record(d *draft, to *destination, follows bool) error {
 		Topic: to.queue.Topic, Broker: to.queue.Broker, Queue: to.queue.ID, Epoch: to.epoch, Properties: to.properties,
 		From: d.from, Follows: d.follows,
 		Size: d.size, CRC: crc, Data: bytes.Clone(d.memory), File: d.file,
+		Place: d.place, Marker: d.marker,
 	})
 }
 
@@ -113,7 +122,7 @@ func (s *Service) record(d *draft, to *destination, follows bool) error {
 func (s *Service) restore(id string, e entry) (*draft, destination) {
 	d := &draft{
 		spool: &s.spool, size: e.Size, memory: e.Data, file: e.File, frozen: e.Size, crc: e.CRC, summed: e.Size,
-		saving: saving{id: id, state: written, from: e.From, follows: e.Follows},
+		saving: saving{id: id, state: written, from: e.From, follows: e.Follows, place: e.Place, marker: e.Marker},
 	}
 	return d, destination{
 		path:       string(e.Path),
@@ -145,6 +154,26 @@ func (s *Service) drop(d *draft) error {
 		s.retire(d)
 	}
 	return err
+}
+
+// unsave durably deletes a draft's entry, and keeps its bytes.
+func (s *Service) unsave(d *draft) error {
+	if d.id == "" {
+		return nil
+	}
+	if err := s.erase(d.id); err != nil {
+		return err
+	}
+	d.saving, d.frozen = saving{}, 0
+	return nil
+}
+
+// erase durably deletes an entry.
+func (s *Service) erase(key string) error {
+	if err := s.journal.Delete(key); err != nil {
+		return err
+	}
+	return s.journal.Sync()
 }
 
 // forget durably deletes the entries of drafts, and only then their bytes.

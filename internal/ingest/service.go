@@ -6,7 +6,10 @@
 // its UNIQ_KEY. The journal forgets the draft only once the message is on disk,
 // so after a crash the id tells whether the draft is still to be published.
 //
-// Lock order: a Writer's mu or the Service's settling, then the backlog's mu.
+// A file in an inbox is a draft with a name. While it is held, its entry also says
+// where it lies, and a restart puts it back there instead of publishing it.
+//
+// Lock order: a Writer's mu, an Item's mu or the Service's settling; then the names lock or the backlog's mu.
 package ingest
 
 import (
@@ -60,6 +63,7 @@ type Service struct {
 	spool   spool
 	turns   turns
 	backlog backlog
+	names   names
 	loading *semaphore.Weighted // bytes of large drafts that are in memory to be published
 	notes   []string
 

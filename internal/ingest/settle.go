@@ -69,6 +69,9 @@ func (s *Service) Settle(context.Context) error {
 }
 
 func (s *Service) settle(report func(string, error)) error {
+	s.names.Lock()
+	s.names.expire()
+	s.names.Unlock()
 	c := s.backlog.take()
 	published, waiting := s.retry(c.stuck, report)
 	c.stuck, c.sync = waiting, c.sync || published > 0

@@ -20,6 +20,8 @@ const (
 	maxInMemory = 32 << 10
 	// memoryBudget is what all drafts together may hold beyond their allowances.
 	memoryBudget = 8 << 20
+	// heldBudget is how much of that may be in use before a held file goes to disk, since it can stay for good.
+	heldBudget = memoryBudget / 4
 	// allowance is what any draft may hold, so that the end of an ordinary line never goes to disk.
 	allowance = 512
 )
