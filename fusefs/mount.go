@@ -65,8 +65,12 @@ func Mount(dir string, b backend.Backend, o Options) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Server{dir: dir, fs: fs, ended: make(chan struct{}), stop: sync.OnceValue(fs.stop)}
-	if _, err = fuse.NewServer(fs, dir, fs.mountOptions()); err != nil {
+	if err := fs.startGroups(); err != nil {
+		return nil, errors.Join(err, fs.stop())
+	}
+	stop := sync.OnceValue(func() error { return errors.Join(fs.stop(), fs.groups.Close()) })
+	s := &Server{dir: dir, fs: fs, ended: make(chan struct{}), stop: stop}
+	if _, err = fuse.NewServer(feedGuard{fs}, dir, fs.mountOptions()); err != nil {
 		return nil, errors.Join(fmt.Errorf("cannot mount %s: %w", dir, explainMountFailure(err)), s.stop())
 	}
 	go func() {

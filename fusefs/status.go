@@ -21,10 +21,11 @@ func (r *report) add(label, value string) {
 	*r = append(view.Escape(fmt.Appendf(*r, "%-10s", label+":"), []byte(value)), '\n')
 }
 
-func (t *tree) storeStatus(context.Context, *node) ([]byte, error) {
+func (t *tree) storeStatus(ctx context.Context, _ *node) ([]byte, error) {
 	var r report
 	if t.local == nil {
 		t.reportMode(&r)
+		t.reportGroups(ctx, &r)
 		return r, nil
 	}
 	s := t.local.Status()
@@ -42,6 +43,7 @@ func (t *tree) storeStatus(context.Context, *node) ([]byte, error) {
 		r.add("cleanup", s.Cleanup)
 	}
 	reportSizes(&r, s)
+	t.reportGroups(ctx, &r)
 
 	var notes []string
 	notes = append(notes, s.Notes...)

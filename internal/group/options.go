@@ -32,6 +32,8 @@ type Options struct {
 	// Over a read-only back end it is only read, and may be missing or empty.
 	Dir string
 	FS  vfs.FS
+	// Name names a message in a listing. The key is its first, or empty.
+	Name func(m Ref, key string) string
 	// Now tells the time; nil is time.Now.
 	Now func() time.Time
 	// Report is told of failures that no caller can hear.

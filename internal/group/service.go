@@ -1,5 +1,252 @@
 // Package group is consumer groups, for every back end.
+//
+// A subscription is, for each queue, the back end's offset, the acknowledged ranges
+// beyond it, and how often each message has been claimed. Ranges and attempts are
+// kept in a journal, and claims only in memory, so a restart returns them all.
+//
+// Lock order: the Service's saving, its mu, a Feed's mu, a Subscription's mu, the agenda's mu.
 package group
 
-// Service runs the consumer groups of one back end.
-type Service struct{}
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"mqfs/engine"
+	"mqfs/internal/backend"
+	"mqfs/internal/journal"
+	"mqfs/layout"
+)
+
+const journalName = "acks.journal"
+
+// Service runs the consumer groups of one back end. Its methods may run concurrently.
+type Service struct {
+	backend backend.Backend
+	options Options
+	journal *journal.Table[entry] // nil if the back end is read-only
+	mirror  mirror                // used instead
+	labels  cache[address, Label]
+	sizes   cache[rendered, int64]
+	agenda  agenda
+
+	saving sync.Mutex  // held while the back end's offsets change
+	scrub  atomic.Bool // the journal's file still names something that was deleted
+
+	mu     sync.Mutex
+	groups map[string]*members
+
+	stop chan struct{}
+	loop sync.WaitGroup
+}
+
+// members are the subscriptions of a group that have been loaded.
+type members struct {
+	topics map[string]*Subscription
+	ahead  atomic.Int64 // acknowledgements beyond the offsets
+}
+
+// Open starts the groups of a back end. Messages that were claimed when it last stopped are pending again.
+func Open(ctx context.Context, b backend.Backend, o Options) (*Service, error) {
+	o.Policy = o.withDefaults()
+	if o.Now == nil {
+		o.Now = time.Now
+	}
+	s := &Service{backend: b, options: o, groups: map[string]*members{}, stop: make(chan struct{})}
+	if b.ReadOnly() != nil {
+		return s, nil
+	}
+	var err error
+	if s.journal, err = journal.Open[entry](o.FS, s.journalPath()); err != nil {
+		return nil, fmt.Errorf("cannot open the groups' acknowledgements: %w", err)
+	}
+	if n := s.journal.Damaged(); n > 0 {
+		o.Report("groups", fmt.Errorf("%d changes in %s are damaged, so some acknowledged messages may be delivered again", n, s.journalPath()))
+	}
+	if err := s.restore(ctx); err != nil {
+		return nil, errors.Join(fmt.Errorf("cannot restore the groups: %w", err), s.journal.Close())
+	}
+	if err := s.Step(ctx); err != nil {
+		o.Report("groups", err)
+	}
+	if !o.Manual {
+		s.loop.Go(s.stepRegularly)
+	}
+	return s, nil
+}
+
+func (s *Service) journalPath() string { return filepath.Join(s.options.Dir, journalName) }
+
+// Close saves what has been acknowledged. No other call may be under way.
+func (s *Service) Close() error {
+	if s.journal == nil {
+		return nil
+	}
+	close(s.stop)
+	s.loop.Wait()
+	return errors.Join(s.Step(context.Background()), s.journal.Close())
+}
+
+// Subscription finds a group's subscription to a topic, or returns engine.ErrNotFound.
+// Over a read-only back end it is a picture of the moment, so ask again for each use.
+func (s *Service) Subscription(ctx context.Context, group, topic string) (*Subscription, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if sub := s.loaded(group, topic); sub != nil {
+		first, err := s.backend.QueueAt(ctx, topic, 0)
+		if err != nil && !errors.Is(err, engine.ErrNotFound) {
+			return nil, err
+		}
+		if err == nil && first.Epoch == sub.epoch && (s.journal != nil || fresh(sub.loadedAt, s.options.Now())) {
+			return sub, nil
+		}
+		if err := s.retire(sub); err != nil {
+			return nil, err
+		}
+	}
+	var entries []entry
+	if s.journal == nil {
+		entries = s.mirrored(group, topic)
+	}
+	return s.load(ctx, group, topic, entries)
+}
+
+// Exists returns engine.ErrNotFound unless there is such a group. It lists the group's topics only if none is in use.
+func (s *Service) Exists(ctx context.Context, group string) error {
+	s.mu.Lock()
+	inUse := s.journal != nil && s.groups[group] != nil
+	s.mu.Unlock()
+	if inUse {
+		return nil
+	}
+	_, err := s.backend.GroupTopics(ctx, group)
+	return err
+}
+
+func (s *Service) loaded(group, topic string) *Subscription {
+	if m := s.groups[group]; m != nil {
+		return m.topics[topic]
+	}
+	return nil
+}
+
+// retire forgets a subscription, and what the journal holds of it. The caller holds mu.
+func (s *Service) retire(sub *Subscription) error {
+	m := s.groups[sub.group]
+	if delete(m.topics, sub.topic); len(m.topics) == 0 {
+		delete(s.groups, sub.group)
+	}
+	sub.mu.Lock()
+	defer sub.mu.Unlock()
+	sub.ended = true
+	var errs []error
+	for _, q := range sub.queues {
+		errs = append(errs, sub.erase(q))
+		sub.drop(q)
+	}
+	return errors.Join(errs...)
+}
+
+// Subscribe starts a group at the oldest message of a topic, unless it has subscribed already.
+func (s *Service) Subscribe(ctx context.Context, group, topic string) error {
+	if err := s.backend.ReadOnly(); err != nil {
+		return err
+	}
+	s.saving.Lock()
+	defer s.saving.Unlock()
+	if _, err := s.Subscription(ctx, group, topic); !errors.Is(err, engine.ErrNotFound) {
+		return err
+	}
+	queues, err := s.backend.Queues(ctx, topic)
+	if err != nil {
+		return err
+	}
+	start := engine.Subscription{Group: group, Topic: topic, Offsets: map[engine.Queue]layout.QueueOffset{}}
+	for _, q := range queues {
+		start.Epoch, start.Offsets[q.Queue] = q.Epoch, q.First
+	}
+	// The entries of an earlier subscription must not come back after a power cut.
+	if err := s.journal.Sync(); err != nil {
+		return err
+	}
+	return s.backend.Commit(ctx, []engine.Subscription{start})
+}
+
+// Unsubscribe ends a subscription, whatever it has pending or claimed.
+func (s *Service) Unsubscribe(ctx context.Context, group, topic string) error {
+	s.saving.Lock()
+	defer s.saving.Unlock()
+	if err := s.backend.Unsubscribe(ctx, group, topic); err != nil {
+		return err
+	}
+	return s.forget(group, func(sub *Subscription) bool { return sub.topic == topic })
+}
+
+// Delete deletes a group with its subscriptions. Its dead letters stay.
+func (s *Service) Delete(ctx context.Context, group string) error {
+	s.saving.Lock()
+	defer s.saving.Unlock()
+	if err := s.backend.DeleteGroup(ctx, group); err != nil {
+		return err
+	}
+	return s.forget(group, func(*Subscription) bool { return true })
+}
+
+// forget retires what the back end has just deleted. If a crash comes first, restore does.
+func (s *Service) forget(group string, deleted func(*Subscription) bool) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	defer s.scrub.Store(true)
+	var errs []error
+	if m := s.groups[group]; m != nil {
+		for _, sub := range m.topics {
+			if deleted(sub) {
+				errs = append(errs, s.retire(sub))
+			}
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// Standing is how far a subscription is behind.
+type Standing struct {
+	Group, Topic string
+	Lag          int64 // messages not yet acknowledged
+	Lost         int64 // messages that were deleted before they were acknowledged
+}
+
+// Standings describes every subscription, in order of group and topic.
+func (s *Service) Standings(ctx context.Context) ([]Standing, error) {
+	groups, err := s.backend.Groups(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var all []Standing
+	for _, group := range groups {
+		topics, err := s.backend.GroupTopics(ctx, group)
+		if err != nil && !errors.Is(err, engine.ErrNotFound) {
+			return nil, err
+		}
+		for _, topic := range topics {
+			var standing Standing
+			sub, err := s.Subscription(ctx, group, topic)
+			if err == nil {
+				standing, err = sub.Standing(ctx)
+			}
+			if err == nil {
+				all = append(all, standing)
+			} else if !errors.Is(err, engine.ErrNotFound) {
+				return nil, err
+			}
+		}
+	}
+	return all, nil
+}
+
+func refuse(kind error, format string, text ...any) error {
+	return engine.Because(kind, fmt.Errorf(format, text...))
+}

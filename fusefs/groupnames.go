@@ -1,0 +1,59 @@
+package fusefs
+
+import (
+	"fmt"
+	"strings"
+	"syscall"
+	"unicode/utf8"
+
+	"mqfs/internal/group"
+	"mqfs/layout"
+)
+
+const (
+	// maxPendingName leaves room for a suffix, such as a worker's host and process id.
+	maxPendingName = syscall.NAME_MAX - 32
+	maxExtension   = 32
+)
+
+// pendingName names a message by its queue, offset and first key.
+func pendingName(m group.Ref, key string) string {
+	name := queueName(m.Queue) + "-" + layout.FileName(int64(m.Offset))
+	if key == "" {
+		return name
+	}
+	safe := []byte(name + "-")
+	for _, b := range layout.AppendEscapedKey(nil, []byte(key)) {
+		if b == '/' || b < ' ' || b == 0x7f { // a newline would split the name in a script
+			safe = fmt.Appendf(safe, "%%%02X", b)
+		} else {
+			safe = append(safe, b)
+		}
+	}
+	return shorten(string(safe))
+}
+
+// shorten cuts a name between characters, and keeps extensions such as .xml and .tar.gz.
+func shorten(name string) string {
+	if len(name) <= maxPendingName {
+		return name
+	}
+	var extension string
+	if _, rest, ok := strings.Cut(name[len(name)-maxExtension:], "."); ok {
+		extension = "." + rest
+	}
+	end := maxPendingName - len(extension)
+	for !utf8.RuneStart(name[end]) {
+		end--
+	}
+	return name[:end] + extension
+}
+
+// parsePendingName finds the only message that can have a name. Whether it does is for the caller to check.
+func parsePendingName(topic, name string) (group.Ref, bool) {
+	queue, rest, _ := strings.Cut(name, "-")
+	digits, _, _ := strings.Cut(rest, "-")
+	q, isQueue := parseQueueName(topic, queue)
+	offset, isOffset := layout.ParseFileName(digits)
+	return group.Ref{Queue: q, Offset: layout.QueueOffset(offset)}, isQueue && isOffset
+}

@@ -1,0 +1,202 @@
+package fusefs
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"maps"
+	"regexp"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"mqfs/engine"
+	"mqfs/internal/group"
+	"mqfs/internal/view"
+	"mqfs/layout"
+)
+
+const (
+	maxOffsetLine = 1024
+	byteOrderMark = "\ufeff"
+	remedyOffset  = "write start, end, a time such as 2026-12-25T10:00 or 15m, or lines of a queue and an offset such as 0 42"
+)
+
+func (t *tree) groupOffsets(ctx context.Context, n *node) ([]byte, error) {
+	sub, err := t.subscription(ctx, n)
+	if err != nil {
+		return nil, err
+	}
+	offsets, err := sub.Offsets(ctx)
+	var lines []byte
+	for _, o := range offsets {
+		lines = fmt.Appendln(lines, queueName(o.Queue), o.Offset)
+	}
+	return lines, err
+}
+
+type moveKind uint8
+
+const (
+	moveNowhere moveKind = iota // a blank line
+	moveToStart
+	moveToEnd
+	moveToTime
+	moveQueue
+)
+
+// A move is one line written to offset.
+type move struct {
+	kind moveKind
+	time time.Time
+	to   group.Ref
+}
+
+func moveWords(line string) []string {
+	return strings.Fields(strings.TrimPrefix(line, byteOrderMark))
+}
+
+func parseMove(topic, line string, now time.Time) (move, error) {
+	words := moveWords(line)
+	switch text := strings.Join(words, "T"); { // date(1) puts a space before the time of day
+	case text == "":
+		return move{}, nil
+	case strings.EqualFold(text, "start"):
+		return move{kind: moveToStart}, nil
+	case strings.EqualFold(text, "end"):
+		return move{kind: moveToEnd}, nil
+	default:
+		if at, err := view.ParseTime(text, now); err == nil {
+			return move{kind: moveToTime, time: at}, nil
+		}
+	}
+	if len(words) == 2 {
+		q, ok := parseQueueName(topic, words[0])
+		if offset, err := strconv.ParseUint(words[1], 10, 63); ok && err == nil {
+			return move{kind: moveQueue, to: group.Ref{Queue: q, Offset: layout.QueueOffset(offset)}}, nil
+		}
+	}
+	return move{}, fmt.Errorf("%.80q is not a position", strings.TrimSpace(line))
+}
+
+// startOfNumber matches how an offset's line or a time can begin.
+var startOfNumber = regexp.MustCompile(`^[0-9]+$|^[0-9]{4}-[-0-9T:.+]*$`)
+
+// mayBecomeMove reports whether more text could complete a line.
+func mayBecomeMove(line string) bool {
+	text := strings.Join(moveWords(line), "T")
+	lower := strings.ToLower(text)
+	return strings.HasPrefix(byteOrderMark, line) || startOfNumber.MatchString(text) ||
+		strings.HasPrefix("start", lower) || strings.HasPrefix("end", lower)
+}
+
+// offsetWriter checks each line at its write, where a shell hears errors, and moves
+// the group at close. So a bad line anywhere leaves the group where it was.
+type offsetWriter struct {
+	tree  *tree
+	sub   *group.Subscription
+	topic string
+
+	mu      sync.Mutex
+	lines   int
+	tail    []byte // a line without its end
+	applied bool   // the tail, as it stands, has moved the group
+	to      map[engine.Queue]layout.QueueOffset
+	err     error
+}
+
+func (t *tree) moveGroup(ctx context.Context, n *node) (writer, error) {
+	sub, err := t.subscription(ctx, n)
+	return &offsetWriter{tree: t, sub: sub, topic: n.queue.Topic, to: map[engine.Queue]layout.QueueOffset{}}, err
+}
+
+func (w *offsetWriter) Write(ctx context.Context, p []byte) error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.err == nil {
+		w.err = w.write(ctx, p)
+	}
+	return w.err
+}
+
+func (w *offsetWriter) write(ctx context.Context, p []byte) error {
+	for piece := range bytes.Lines(p) {
+		if len(w.tail)+len(piece) > maxOffsetLine {
+			return w.bad(fmt.Errorf("it is longer than %d bytes", maxOffsetLine))
+		}
+		w.tail, w.applied = append(w.tail, piece...), w.applied && len(bytes.TrimSpace(piece)) == 0
+		if !bytes.HasSuffix(piece, []byte("\n")) {
+			break
+		}
+		if err := w.takeTail(ctx, w.to); err != nil {
+			return err
+		}
+		w.lines, w.tail, w.applied = w.lines+1, w.tail[:0], false
+	}
+	if mayBecomeMove(string(w.tail)) {
+		return nil
+	}
+	return w.takeTail(ctx, map[engine.Queue]layout.QueueOffset{})
+}
+
+func (w *offsetWriter) bad(cause error) error {
+	return refuse(syscall.EINVAL, fmt.Sprintf("line %d: %v", w.lines+1, cause), remedyOffset)
+}
+
+// takeTail adds the offsets that the current line asks for.
+func (w *offsetWriter) takeTail(ctx context.Context, to map[engine.Queue]layout.QueueOffset) error {
+	m, err := parseMove(w.topic, string(w.tail), time.Now())
+	b := w.tree.backend
+	switch {
+	case err != nil:
+		return w.bad(err)
+	case m.kind == moveNowhere || w.applied:
+		return nil
+	case m.kind == moveQueue:
+		info, err := b.Queue(ctx, m.to.Queue)
+		if err != nil {
+			return w.bad(err)
+		}
+		if m.to.Offset > info.Next {
+			return w.bad(fmt.Errorf("queue %s ends at offset %d, before %d", queueName(info.Queue), info.Next, m.to.Offset))
+		}
+		to[info.Queue] = m.to.Offset
+		return nil
+	}
+	queues, err := b.Queues(ctx, w.topic)
+	for i := 0; i < len(queues) && err == nil; i++ {
+		switch q := queues[i]; m.kind {
+		case moveToStart:
+			to[q.Queue] = q.First
+		case moveToEnd:
+			to[q.Queue] = q.Next
+		default:
+			to[q.Queue], err = b.OffsetAt(ctx, q.Queue, m.time)
+		}
+	}
+	return err
+}
+
+// Flush moves the group. More may follow, as any close of a copy of the descriptor comes here.
+func (w *offsetWriter) Flush(ctx context.Context) error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.err != nil {
+		return w.err
+	}
+	to := maps.Clone(w.to)
+	if err := w.takeTail(ctx, to); err != nil || len(to) == 0 {
+		return err
+	}
+	if w.err = w.sub.Move(ctx, to); w.err == nil {
+		clear(w.to)
+		w.applied = len(moveWords(string(w.tail))) > 0
+	}
+	return w.err
+}
+
+func (w *offsetWriter) Sync(ctx context.Context) error { return w.Flush(ctx) }
+func (*offsetWriter) Release(context.Context) error    { return nil }
+func (*offsetWriter) Unfinished() bool                 { return false }

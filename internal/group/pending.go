@@ -1,0 +1,216 @@
+package group
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"mqfs/engine"
+	"mqfs/layout"
+)
+
+// MaxPending is how many messages a listing shows.
+const MaxPending = 10_000
+
+// Label is what a listing shows of a message. A damaged one has a name without a key, and no time.
+type Label struct {
+	Name   string
+	Stored time.Time
+}
+
+// Format is a way to show messages.
+type Format struct {
+	// Name tells formats apart.
+	Name string
+	// Append adds one message to dst.
+	Append func(dst []byte, item engine.Item) ([]byte, error)
+}
+
+// An address names a message for good.
+type address struct {
+	Ref
+	epoch engine.Epoch
+}
+
+type rendered struct {
+	address
+	format string
+}
+
+// A stretch is some messages of one queue.
+type stretch struct {
+	queue *queue
+	span
+}
+
+// Pending names the oldest messages that are neither acknowledged nor claimed. If there
+// are more than MaxPending, the queues have equal shares, so that none starves.
+func (sub *Subscription) Pending(ctx context.Context) ([]string, error) {
+	sub.awaitClosing()
+	var stretches []stretch
+	if err := sub.survey(ctx, func(infos []engine.QueueInfo) error {
+		for i, share := range sub.shares(infos) {
+			q := sub.queues[infos[i].Queue]
+			for gap := range q.taken.gaps(span{q.offset, infos[i].Next}) {
+				if share == 0 {
+					break
+				}
+				gap.To = min(gap.To, gap.From+layout.QueueOffset(share))
+				stretches, share = append(stretches, stretch{q, gap}), share-gap.len()
+			}
+		}
+		return nil
+	}); err != nil {
+		return nil, err
+	}
+	var names []string
+	var batch engine.Batch
+	for _, s := range stretches {
+		if err := sub.label(ctx, s, &batch, func(l Label) { names = append(names, l.Name) }); err != nil {
+			return nil, err
+		}
+	}
+	return names, nil
+}
+
+// shares says how many messages of each queue to list.
+func (sub *Subscription) shares(infos []engine.QueueInfo) []int64 {
+	shares := make([]int64, len(infos))
+	var waiting []int
+	for i, info := range infos {
+		q := sub.queues[info.Queue]
+		if n := int64(info.Next-q.offset) - q.taken.count; n > 0 {
+			shares[i], waiting = n, append(waiting, i)
+		}
+	}
+	if len(waiting) > MaxPending { // they take turns
+		turn := sub.listings * MaxPending % len(waiting)
+		waiting = slices.Concat(waiting[turn:], waiting[:turn])
+		sub.listings++
+	} else { // what the short ones leave goes to the others
+		slices.SortStableFunc(waiting, func(a, b int) int { return cmp.Compare(shares[a], shares[b]) })
+	}
+	left := int64(MaxPending)
+	for n, i := range waiting {
+		shares[i] = min(shares[i], left/int64(len(waiting)-n))
+		left -= shares[i]
+	}
+	return shares
+}
+
+// label yields the labels of those messages of a stretch that still exist, reading only what is not cached.
+func (sub *Subscription) label(ctx context.Context, s stretch, batch *engine.Batch, yield func(Label)) error {
+	service, name := sub.service, s.queue.name
+	keep := func(offset layout.QueueOffset, key []byte, stored time.Time) {
+		m := Ref{name, offset}
+		l := Label{service.options.Name(m, string(key)), stored}
+		service.labels.put(address{m, sub.epoch}, l)
+		yield(l)
+	}
+	for s.len() > 0 {
+		if l, ok := service.labels.get(address{Ref{name, s.From}, sub.epoch}); ok {
+			yield(l)
+			s.From++
+			continue
+		}
+		next, err := sub.read(ctx, name, s.span, batch)
+		switch _, damaged := errors.AsType[*engine.CorruptionError](err); {
+		case damaged:
+			keep(s.From, nil, time.Time{})
+			s.From++
+			continue
+		case errors.Is(err, engine.ErrGone):
+			s.From++
+			continue
+		case err != nil || next <= s.From:
+			return err
+		}
+		for _, item := range batch.Items {
+			keep(item.QueueOffset(), firstKey(item), time.UnixMilli(item.Stored()))
+		}
+		if int64(len(batch.Items)) < (span{s.From, next}).len() {
+			_ = sub.locked(func() error { // one that has ended has nothing to skip
+				sub.skipMissing(s.queue, span{s.From, next}, batch.Items)
+				return nil
+			})
+		}
+		s.From = next
+	}
+	return nil
+}
+
+func firstKey(item engine.Item) []byte {
+	for key := range item.Properties().Keys() {
+		return key
+	}
+	return nil
+}
+
+// skipMissing acknowledges the offsets of a span that the back end passed over, or they would hold the group back for good.
+func (sub *Subscription) skipMissing(q *queue, s span, found []engine.Item) {
+	for _, item := range found {
+		sub.acknowledge(q, span{s.From, item.QueueOffset()})
+		s.From = item.QueueOffset() + 1
+	}
+	sub.acknowledge(q, s)
+}
+
+func (sub *Subscription) read(ctx context.Context, q engine.Queue, s span, into *engine.Batch) (layout.QueueOffset, error) {
+	return sub.service.backend.Read(ctx, engine.Span{Queue: q, Epoch: sub.epoch, From: s.From, To: s.To}, into)
+}
+
+func (sub *Subscription) item(ctx context.Context, m Ref) (engine.Item, error) {
+	var batch engine.Batch
+	if _, err := sub.read(ctx, m.Queue, one(m.Offset), &batch); err != nil {
+		return engine.Item{}, err
+	}
+	if len(batch.Items) == 0 {
+		return engine.Item{}, refuse(engine.ErrNotFound, "there is no message %d", m.Offset)
+	}
+	return batch.Items[0], nil
+}
+
+// Find returns the label of a pending message, whether or not a listing would reach it.
+func (sub *Subscription) Find(ctx context.Context, m Ref) (Label, error) {
+	var s stretch
+	find := func(q *queue) error {
+		s = stretch{q, one(m.Offset)}
+		return nil
+	}
+	err := sub.onPending(ctx, m, find)
+	if err != nil && sub.awaitClosingOf(m) {
+		err = sub.onPending(ctx, m, find)
+	}
+	if err != nil {
+		return Label{}, err
+	}
+	var found Label
+	if err = sub.label(ctx, s, new(engine.Batch), func(l Label) { found = l }); err == nil && found.Name == "" {
+		err = engine.ErrNotFound
+	}
+	return found, err
+}
+
+// Read renders a message, whatever has become of it in the group.
+func (sub *Subscription) Read(ctx context.Context, m Ref, f Format) ([]byte, error) {
+	item, err := sub.item(ctx, m)
+	if err != nil {
+		return nil, err
+	}
+	return f.Append(nil, item)
+}
+
+// Size returns the length of what Read gives, or 0 if that fails.
+func (sub *Subscription) Size(ctx context.Context, m Ref, f Format) int64 {
+	key := rendered{address{m, sub.epoch}, f.Name}
+	size, ok := sub.service.sizes.get(key)
+	if !ok {
+		if text, err := sub.Read(ctx, m, f); err == nil {
+			size = int64(len(text))
+			sub.service.sizes.put(key, size)
+		}
+	}
+	return size
+}

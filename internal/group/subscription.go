@@ -1,0 +1,291 @@
+package group
+
+import (
+	"container/list"
+	"context"
+	"math"
+	"sync"
+	"time"
+
+	"mqfs/engine"
+	"mqfs/layout"
+)
+
+// MaxAhead is how many messages a group may acknowledge beyond those that it has not.
+const MaxAhead = 1_000_000
+
+// Ref names a message, or the place in a queue where one would be.
+type Ref struct {
+	Queue  engine.Queue
+	Offset layout.QueueOffset
+}
+
+// Subscription is one group's progress through one topic. Its methods may run concurrently.
+// Once it or its topic has been deleted, they return engine.ErrNotFound.
+type Subscription struct {
+	service      *Service
+	members      *members
+	group, topic string
+	epoch        engine.Epoch
+	loadedAt     time.Time
+
+	mu       sync.Mutex
+	ended    bool
+	queues   map[engine.Queue]*queue
+	unsaved  map[*queue]struct{}
+	lost     int64
+	listings int // how many could not show every queue
+
+	named                   map[string]*claim
+	working, resting, dying list.List // of *claim; the first two by deadline
+	waiters                 map[*Feed]context.CancelFunc
+	closing                 map[*Feed]closing
+}
+
+// A queue is a subscription's progress through one queue. Moving the group replaces it.
+type queue struct {
+	name    engine.Queue
+	dropped bool
+	offset  layout.QueueOffset // the first message not yet acknowledged
+	acked   spanSet            // beyond offset
+	taken   spanSet            // acked, and whatever else is not pending
+	claims  map[layout.QueueOffset]*claim
+
+	attempts  map[layout.QueueOffset]int // as in the journal
+	committed layout.QueueOffset         // the back end's offset
+	pages     map[int64]struct{}         // those that the journal has
+	changed   map[int64]struct{}         // those that it should have anew
+}
+
+func newQueue(name engine.Queue, offset layout.QueueOffset) *queue {
+	return &queue{name: name, offset: offset, committed: offset}
+}
+
+func put[K comparable, V any](m *map[K]V, key K, value V) {
+	if *m == nil {
+		*m = map[K]V{}
+	}
+	(*m)[key] = value
+}
+
+func (q *queue) acknowledged(offset layout.QueueOffset) bool {
+	return offset < q.offset || q.acked.has(offset)
+}
+
+// Epoch returns the topic's.
+func (sub *Subscription) Epoch() engine.Epoch { return sub.epoch }
+
+func (sub *Subscription) path() string { return "groups/" + sub.group + "/" + sub.topic }
+
+func (sub *Subscription) errEnded() error {
+	return refuse(engine.ErrNotFound, "the group %s no longer subscribes to %s", sub.group, sub.topic)
+}
+
+// locked runs work under the lock, once the claims that are due have been dealt with.
+func (sub *Subscription) locked(work func() error) error {
+	sub.mu.Lock()
+	defer sub.mu.Unlock()
+	if sub.ended {
+		return sub.errEnded()
+	}
+	sub.expire()
+	return work()
+}
+
+// survey runs work under the lock with each of the topic's queues up to date.
+func (sub *Subscription) survey(ctx context.Context, work func([]engine.QueueInfo) error) error {
+	return sub.locked(func() error {
+		infos, err := sub.service.backend.Queues(ctx, sub.topic)
+		if err != nil {
+			return err
+		}
+		for _, info := range infos {
+			if _, err := sub.align(info); err != nil {
+				return err
+			}
+		}
+		return work(infos)
+	})
+}
+
+// visit brings one queue up to date, and returns it with its next offset.
+func (sub *Subscription) visit(ctx context.Context, name engine.Queue) (*queue, layout.QueueOffset, error) {
+	info, err := sub.service.backend.Queue(ctx, name)
+	if err != nil {
+		return nil, 0, err
+	}
+	q, err := sub.align(info)
+	return q, info.Next, err
+}
+
+// align fits a queue's progress to the messages that exist. info must have been read under the lock.
+func (sub *Subscription) align(info engine.QueueInfo) (*queue, error) {
+	if info.Epoch != sub.epoch || info.Topic != sub.topic {
+		return nil, sub.errEnded()
+	}
+	q := sub.queues[info.Queue]
+	if q == nil {
+		q = newQueue(info.Queue, 0)
+		sub.queues[info.Queue] = q
+	}
+	if deleted := (span{q.offset, info.First}); deleted.len() > 0 {
+		for gap := range q.acked.gaps(deleted) {
+			sub.lost += gap.len()
+		}
+		for offset, c := range q.claims {
+			if offset < info.First {
+				sub.unclaim(c)
+			}
+		}
+		// Saving waits for a real acknowledgement, so that until then a restart finds the loss too.
+		sub.pass(q, deleted)
+	}
+	return q, nil
+}
+
+// pass counts a span as acknowledged, in memory.
+func (sub *Subscription) pass(q *queue, s span) {
+	s.From = max(s.From, q.offset)
+	before := q.acked.count
+	q.acked.add(s)
+	q.taken.add(s)
+	if q.acked.has(q.offset) {
+		done := q.acked.spans[0]
+		q.acked.remove(done)
+		q.taken.remove(done)
+		q.offset = done.To
+	}
+	sub.members.ahead.Add(q.acked.count - before)
+}
+
+// acknowledge passes a span, and has that saved.
+func (sub *Subscription) acknowledge(q *queue, s span) {
+	if q.dropped || s.len() == 0 {
+		return
+	}
+	sub.pass(q, s)
+	if s.To > q.offset {
+		for page := pageOf(s.From); page <= pageOf(s.To-1); page++ {
+			put(&q.changed, page, struct{}{})
+		}
+	}
+	sub.markUnsaved(q)
+}
+
+func (sub *Subscription) markUnsaved(q *queue) {
+	if sub.service.journal != nil {
+		put(&sub.unsaved, q, struct{}{})
+		sub.service.agenda.add(sub)
+	}
+}
+
+// release makes a span that was taken, and not acknowledged, pending again.
+func (sub *Subscription) release(q *queue, s span) {
+	if !q.dropped {
+		q.taken.remove(s)
+		sub.wake()
+	}
+}
+
+func (sub *Subscription) wake() {
+	for _, cancel := range sub.waiters {
+		cancel()
+	}
+}
+
+// drop ends a queue's progress, and its claims.
+func (sub *Subscription) drop(q *queue) {
+	for _, c := range q.claims {
+		sub.unclaim(c)
+	}
+	q.dropped = true
+	sub.members.ahead.Add(-q.acked.count)
+	delete(sub.queues, q.name)
+	delete(sub.unsaved, q)
+	sub.wake()
+}
+
+// room returns how many messages may be acknowledged from an offset on, or says why none may.
+func (sub *Subscription) room(q *queue, offset layout.QueueOffset) (int64, error) {
+	if offset == q.offset {
+		return math.MaxInt64, nil
+	}
+	if room := MaxAhead - sub.members.ahead.Load(); room > 0 {
+		return room, nil
+	}
+	return 0, refuse(engine.ErrLimit, "the group %s has %d acknowledgements out of order, which is the limit; acknowledge its oldest messages first", sub.group, MaxAhead)
+}
+
+// Standing says how far the subscription is behind.
+func (sub *Subscription) Standing(ctx context.Context) (Standing, error) {
+	standing := Standing{Group: sub.group, Topic: sub.topic}
+	err := sub.survey(ctx, func(infos []engine.QueueInfo) error {
+		for _, info := range infos {
+			q := sub.queues[info.Queue]
+			standing.Lag += max(int64(info.Next-q.offset)-q.acked.count, 0)
+		}
+		standing.Lost = sub.lost
+		return nil
+	})
+	return standing, err
+}
+
+// Offsets returns the first message of each queue that is not yet acknowledged.
+func (sub *Subscription) Offsets(ctx context.Context) ([]Ref, error) {
+	var offsets []Ref
+	err := sub.survey(ctx, func(infos []engine.QueueInfo) error {
+		for _, info := range infos {
+			offsets = append(offsets, Ref{info.Queue, sub.queues[info.Queue].offset})
+		}
+		return nil
+	})
+	return offsets, err
+}
+
+// Move durably starts some queues afresh at these offsets, or at the nearest that exist.
+// It drops their claims, attempts and acknowledgements.
+func (sub *Subscription) Move(ctx context.Context, to map[engine.Queue]layout.QueueOffset) error {
+	s := sub.service
+	if err := s.backend.ReadOnly(); err != nil {
+		return err
+	}
+	s.saving.Lock()
+	defer s.saving.Unlock()
+	return sub.survey(ctx, func(infos []engine.QueueInfo) error {
+		next := sub.position(func(q *queue) layout.QueueOffset { return q.committed })
+		var moved []*queue
+		for _, info := range infos {
+			if offset, ok := to[info.Queue]; ok {
+				next.Offsets[info.Queue] = min(max(offset, info.First), info.Next)
+				moved = append(moved, sub.queues[info.Queue])
+			}
+		}
+		// The ranges go first: a crash in between then repeats messages, and hides none.
+		for _, q := range moved {
+			if err := sub.erase(q); err != nil {
+				return err
+			}
+		}
+		if err := s.journal.Sync(); err != nil {
+			return err
+		}
+		if err := s.backend.Commit(ctx, []engine.Subscription{next}); err != nil {
+			return err
+		}
+		for _, q := range moved {
+			sub.drop(q)
+			sub.queues[q.name] = newQueue(q.name, next.Offsets[q.name])
+		}
+		sub.lost = 0
+		return nil
+	})
+}
+
+// position is the subscription as the back end is to keep it.
+func (sub *Subscription) position(offset func(*queue) layout.QueueOffset) engine.Subscription {
+	offsets := make(map[engine.Queue]layout.QueueOffset, len(sub.queues))
+	for name, q := range sub.queues {
+		offsets[name] = offset(q)
+	}
+	return engine.Subscription{Group: sub.group, Topic: sub.topic, Epoch: sub.epoch, Offsets: offsets}
+}
