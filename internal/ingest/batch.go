@@ -90,6 +90,9 @@ func (b *batch) load(d *draft, ending []byte) ([]byte, error) {
 		body = make([]byte, size)
 	}
 	copy(body[d.size:], ending)
+	if d.size == 0 { // an empty body, which has nothing to read
+		return body, nil
+	}
 	return body, d.load(body[:d.size])
 }
 

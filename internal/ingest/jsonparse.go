@@ -82,7 +82,7 @@ func (p *jsonParser) parse(text []byte) (jsonLine, error) {
 	}
 	// Any line may have a mark, as files are joined with cat.
 	text = bytes.TrimPrefix(text, []byte(byteOrderMark))
-	if len(trimSpace(text)) == 0 {
+	if len(trimEnd(text)) == 0 {
 		return jsonLine{}, errBlank
 	}
 	p.begin(text)
@@ -90,7 +90,7 @@ func (p *jsonParser) parse(text []byte) (jsonLine, error) {
 		return jsonLine{}, explainJSON(err, text)
 	}
 	switch {
-	case len(trimSpace(text[p.decoder.InputOffset():])) > 0:
+	case len(trimEnd(text[p.decoder.InputOffset():])) > 0:
 		return jsonLine{}, errTrailing
 	case p.seen&(fieldBody|fieldBase64) == 0:
 		return jsonLine{}, invalid(`it has no "body"; give the message as text there, or as "body_base64"`)
@@ -132,7 +132,7 @@ func (p *jsonParser) member() error {
 	switch {
 	case err != nil:
 		return err
-	case f == fieldIgnored || p.decoder.PeekKind() == 'n':
+	case f == fieldIgnored || p.absent():
 		_, err := p.decoder.ReadValue()
 		return err
 	case p.seen&f != 0:
@@ -155,6 +155,12 @@ func (p *jsonParser) member() error {
 	default:
 		return p.queue()
 	}
+}
+
+// absent reports whether the next value is null, or cannot be read, so that nothing is to be said of its name.
+func (p *jsonParser) absent() bool {
+	kind := p.decoder.PeekKind()
+	return kind == 'n' || kind == 0
 }
 
 // quoted reads a value that must be a string, and leaves it as it is written.
@@ -248,7 +254,7 @@ func (p *jsonParser) property() error {
 	}
 	p.name = layout.AppendEscapedText(p.name[:0], bounded(name))
 	switch {
-	case string(name) == layout.PropChecksum || p.decoder.PeekKind() == 'n': // each record gets its own checksum
+	case string(name) == layout.PropChecksum || p.absent(): // each record gets its own checksum
 		_, err := p.decoder.ReadValue()
 		return err
 	case string(name) == layout.PropKeys || string(name) == layout.PropTags:
@@ -321,7 +327,14 @@ func hasKey(keys, key []byte) bool {
 	return false
 }
 
-func trimSpace(text []byte) []byte { return bytes.Trim(text, " \t\r") }
+// trimEnd drops what JSON takes for space from the end of a line.
+func trimEnd(text []byte) []byte {
+	n := len(text)
+	for n > 0 && (text[n-1] == ' ' || text[n-1] == '\t' || text[n-1] == '\r') {
+		n--
+	}
+	return text[:n]
+}
 
 // explainJSON words what the decoder found.
 func explainJSON(err error, text []byte) error {

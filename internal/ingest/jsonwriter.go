@@ -51,7 +51,7 @@ func (j *jsonLines) write(w *Writer, p []byte) error {
 	j.credit = min(j.credit+creditPerWrite+creditPerByte*int64(len(p)), 2*scratchSize)
 	if j.sealed != nil {
 		ending, rest, ended := bytes.Cut(p, []byte{'\n'})
-		if len(trimSpace(ending)) > 0 {
+		if len(trimEnd(ending)) > 0 {
 			return j.atLine(errTrailing)
 		}
 		if !ended {
@@ -104,7 +104,7 @@ func (j *jsonLines) extend(w *Writer, part []byte) error {
 	if _, err := w.tail.WriteAt(part, w.tail.size); err != nil {
 		return err
 	}
-	if text := trimSpace(part); len(text) > 0 {
+	if text := trimEnd(part); len(text) > 0 {
 		j.closes = text[len(text)-1] == '}'
 	}
 	if w.tail.size > min(j.credit, scratchSize) {
