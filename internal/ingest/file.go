@@ -80,7 +80,7 @@ func (it *Item) create(name string, flags int, attr Attr) (file *Item, touched [
 	}
 	file.link(it, name)
 	// A file that finds its marker waiting uses it up only once it is whole.
-	if _, isMarker := s.options.markedBy(name); isMarker {
+	if _, marker := file.couple(); marker == file {
 		touched = append(touched, file.pair()...)
 	}
 	return file, touched, nil

@@ -32,7 +32,10 @@ var (
 )
 
 // mode is how a rig is set up.
-type mode struct{ async, noIndex, background bool }
+type mode struct {
+	async, noIndex, background bool
+	marker                     string
+}
 
 // rig is a service over a real store on a disk in memory.
 type rig struct {
@@ -72,7 +75,7 @@ func (r *rig) start() *rig {
 	r.dir, plain, spare = r.store.StateDir()
 	var err error
 	r.Service, err = Open(ctx, r.store, Options{
-		Dir: r.dir, FS: plain, Spare: spare, Async: r.mode.async, Manual: !r.mode.background,
+		Dir: r.dir, FS: plain, Spare: spare, Async: r.mode.async, Manual: !r.mode.background, Marker: r.mode.marker,
 		Report: func(_ string, err error) {
 			r.mu.Lock()
 			defer r.mu.Unlock()

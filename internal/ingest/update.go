@@ -80,7 +80,9 @@ func (it *Item) persist(wait bool) error {
 		return err
 	}
 	if d.place == nil && d.size == 0 {
-		return s.unsave(d)
+		err := s.unsave(d)
+		it.stale = it.stale && err != nil
+		return err
 	}
 	if d.place != nil && d.state == unsaved {
 		current := *d.place
