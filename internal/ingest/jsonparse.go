@@ -5,6 +5,7 @@ import (
 	"encoding/base64"
 	"errors"
 	"io"
+	"math"
 	"strconv"
 	"sync"
 	"time"
@@ -272,13 +273,20 @@ func (p *jsonParser) property() error {
 	return nil
 }
 
+// looseTimes are RFC 3339 as date, Python and SQL print it: with a space, or an offset without its colon.
+var looseTimes = []string{"2006-01-02 15:04:05Z07:00", "2006-01-02T15:04:05Z0700", "2006-01-02 15:04:05Z0700"}
+
 func (p *jsonParser) born() error {
 	text, err := p.text(`"born"`)
 	if err != nil {
 		return err
 	}
 	var born time.Time
-	if born.UnmarshalText(text) != nil {
+	err = born.UnmarshalText(text)
+	for i := 0; err != nil && i < len(looseTimes); i++ {
+		born, err = time.Parse(looseTimes[i], string(bounded(text)))
+	}
+	if err != nil {
 		return invalid(`"born" is %q; write a time in RFC 3339, such as 2026-12-25T10:00:00Z`, excerpt(text))
 	}
 	p.line.Born = born.UnixMilli()
@@ -290,10 +298,11 @@ func (p *jsonParser) queue() error {
 	if err != nil {
 		return err
 	}
-	// A number out of range comes back as the nearest, which names no queue either.
-	if p.line.queue, err = strconv.Atoi(string(value)); errors.Is(err, strconv.ErrSyntax) {
+	n, err := strconv.ParseFloat(string(value), 64) // data frames write 1.0
+	if err != nil || n != math.Trunc(n) {
 		return invalid(`"queue" must be a whole number, not %s`, excerpt(value))
 	}
+	p.line.queue = int(max(min(n, math.MaxInt32), -1))
 	return nil
 }
 

@@ -29,12 +29,13 @@ func parseJSON(text string, path layout.Properties) (parsed, error) {
 }
 
 var goodJSON = map[string]parsed{
-	`{"body":""}`:                                      {Queue: -1},
-	"\ufeff \t{ \"body\" : \"茶\" } \r":                 {Body: "茶", Queue: -1},
-	`{"b\u006fdy":"a\n\ud83d\ude00\u0000"}`:            {Body: "a\n😀\x00", Queue: -1},
-	`{"body_base64":"\/wA=","queue":3}`:                {Body: "\xff\x00", Queue: 3},
-	`{"body":"x","queue":-2,"keys":[""]}`:              {Body: "x", Queue: -2},
-	`{"born":"1970-01-01T01:00:01.5+01:00","body":""}`: {Born: 1500, Queue: -1},
+	`{"body":""}`:                                                  {Queue: -1},
+	"\ufeff \t{ \"body\" : \"茶\" } \r":                             {Body: "茶", Queue: -1},
+	`{"b\u006fdy":"a\n\ud83d\ude00\u0000"}`:                        {Body: "a\n😀\x00", Queue: -1},
+	`{"body_base64":"\/wA=","queue":3}`:                            {Body: "\xff\x00", Queue: 3},
+	`{"body":"x","queue":-2,"keys":[""]}`:                          {Body: "x", Queue: -1},
+	`{"body":"","queue":2.0,"born":"1970-01-01 01:00:02.25+0100"}`: {Born: 2250, Queue: 2},
+	`{"born":"1970-01-01T01:00:01.5+01:00","body":""}`:             {Born: 1500, Queue: -1},
 	`{"body":"x","body_base64":null,"tag":null,"keys":null,"properties":{"a":null},"born":null,"queue":null}`: {Body: "x", Queue: -1},
 	`{"topic":1,"offset":"x","id":[],"stored":{},"size":0,"note":{"body":1},"body":"x"}`:                      {Body: "x", Queue: -1},
 	`{"properties":{"a\u0001":"b \u0002","__CRC32#":"1"},"tag":"t \u0001","keys":["a b","c"],"body":""}`:      {Properties: "KEYS=a%20b c;TAGS=t %01;a%01=b %02;", Queue: -1},
