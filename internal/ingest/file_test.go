@@ -303,3 +303,20 @@ func TestHoldAndMarkerChecks(t *testing.T) {
 		equal(t, CheckMarker(suffix) == nil, ok)
 	}
 }
+
+func TestDisplacedFileIsNotHeldByItsFormerFolder(t *testing.T) {
+	r := newRig(t, mode{})
+	must(t, r.item(".").Mkdir("d", Attr{}))
+	h := r.begin("d/a", "one", 0)
+	r.dropFile("d/a", "")
+	r.rename("d", "d.tmp")
+	r.finish(h)
+	equal(t, r.state(), map[string]string{"@d/a": "one", "d.tmp/": ""})
+}
+
+func TestReadingAHeldFileWritesNothing(t *testing.T) {
+	r := newRig(t, mode{})
+	r.dropFile("a.tmp", "one")
+	r = r.restart(r.disk.Crash(nil))
+	equal(t, r.calls(memfs.OpWrite, func() { equal(t, r.state(), map[string]string{"a.tmp": "one"}) }), 0)
+}

@@ -66,7 +66,7 @@ func (o *Options) holdsOf(name string, folder bool) holds {
 // The methods below need the names lock.
 
 func (it *Item) heldByName() bool {
-	for ; it != nil; it = it.parent {
+	for ; it != nil && !it.displaced; it = it.parent {
 		if it.holds.ByName {
 			return true
 		}

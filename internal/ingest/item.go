@@ -67,16 +67,17 @@ type Item struct {
 	marker    uint64 // the serial of the marker that let it go
 	moves     int    // counts the changes to its path and holds
 	opens     int
+	displaced bool      // it has lost its name to another, so nothing can hold it any more
 	removed   bool      // it will make no message
 	expires   time.Time // set once it has been published
 
 	mu    sync.Mutex
-	draft *draft // nil once the file has ended
-	to    *destination
-	aimed int   // the count of moves that to and draft allow for
-	stale bool  // the journal may durably have it under another path or hold
-	dirty bool  // changed since a close
-	err   error // why it takes no more bytes
+	draft *draft       // nil once the file has ended
+	to    *destination // nil until it is needed
+	aimed int          // the count of moves that to and draft allow for
+	stale bool         // the journal may durably have it under another path or hold
+	dirty bool         // changed since a close
+	err   error        // why it takes no more bytes
 }
 
 // names is the tree of every inbox.
@@ -189,6 +190,7 @@ func (it *Item) remove() {
 func (it *Item) displace() {
 	it.unlink()
 	it.removed = it.removed || it.folder || it.held()
+	it.displaced = true
 }
 
 // linger takes a published file out of its folder's listing.

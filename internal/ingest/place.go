@@ -85,6 +85,8 @@ func (s *Service) restoreInboxes(ids []string, entries map[string]entry, report 
 			err = s.clearAway(it, e)
 		case file != nil || !it.folder && !it.held():
 			err = update(true, it.pair()...)
+		default:
+			it.aimed = it.moves // its entry is up to date
 		}
 		if err != nil {
 			report(string(e.Path), err)

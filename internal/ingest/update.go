@@ -33,7 +33,7 @@ func (it *Item) aim() error {
 	s, d := it.service, it.draft
 	s.names.Lock()
 	moves, marker := it.moves, it.marker
-	if moves == it.aimed {
+	if moves == it.aimed && it.to != nil {
 		s.names.Unlock()
 		return nil
 	}
@@ -48,7 +48,7 @@ func (it *Item) aim() error {
 	if err != nil && (to.epoch == 0 || !vfs.IsFull(err)) {
 		return err
 	}
-	if d.id != "" {
+	if d.id != "" && moves != it.aimed {
 		info, err := s.locate(&to)
 		if err != nil {
 			return err
@@ -115,7 +115,7 @@ func (it *Item) conclude(wait bool) error {
 		removed, open := it.removed, it.opens > 0
 		moved := it.moves != it.aimed
 		// A file that cannot be saved is better published than lost, unless the journal would contradict that.
-		ready := !removed && !open && !moved && !it.stale && !it.held()
+		ready := !removed && !open && !moved && !it.stale && it.to != nil && !it.held()
 		if ready {
 			it.linger()
 		}
@@ -135,6 +135,7 @@ func (it *Item) conclude(wait bool) error {
 			return s.deliver(d, to)
 		case !moved || err != nil:
 			d.closeFile()
+			it.to = nil
 			return err
 		}
 	}
