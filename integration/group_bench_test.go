@@ -23,7 +23,7 @@ func BenchmarkGroupBacklog(b *testing.B) {
 	var listing, acknowledging [2]time.Duration
 	for b.Loop() {
 		for topic := range 2 {
-			dir := s.path(fmt.Sprintf("mnt/groups/g/%d/pending/", topic))
+			dir := s.path(fmt.Sprintf("mnt/groups/g/%d/pending", topic)) + "/"
 			start := time.Now()
 			entries, err := os.ReadDir(dir)
 			listing[topic] += time.Since(start)
