@@ -3,6 +3,9 @@ package fusefs
 import (
 	"context"
 	"slices"
+	"time"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
 
 	"mqfs/engine"
 	"mqfs/internal/view"
@@ -34,4 +37,23 @@ func (s scope) format(plain view.Rendering) view.Rendering {
 		return view.JSON
 	}
 	return plain
+}
+
+// forgetTopic takes a topic that was removed below json/ out of the kernel's cache of topics/.
+// That needs a directory lock which a rename may hold while it waits for this very request,
+// so the wait ends when the cached name would have anyway.
+func (fs *fileSystem) forgetTopic(name string) {
+	topics, known := fs.nodes.idOf(entry{fuse.FUSE_ROOT_ID, "topics"})
+	if !known {
+		return
+	}
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		_ = fs.kernel.EntryNotify(topics, name) // fails if the name is not cached
+	}()
+	select {
+	case <-done:
+	case <-time.After(cacheBrief):
+	}
 }

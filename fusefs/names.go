@@ -97,7 +97,9 @@ func (fs *fileSystem) remove(parent uint64, name string) fuse.Status {
 		}
 		remove := func() error { return n.row.remove(fs.ctx, n) }
 		if isTopic(dir, n) {
-			err = fs.ingest.DeleteTopic(n.queue.Topic, remove)
+			if err = fs.ingest.DeleteTopic(n.queue.Topic, remove); err == nil && n.json {
+				fs.forgetTopic(name)
+			}
 		} else {
 			if n.row.inbox && n.row.isDir() {
 				fs.closings.awaitLeaving()

@@ -92,6 +92,16 @@ func (t *nodeTable) get(id uint64) *node {
 	return t.byID[id]
 }
 
+// idOf returns the node that a name was last bound to.
+func (t *nodeTable) idOf(e entry) (id uint64, known bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if n := t.latest[e]; n != nil {
+		return n.id, true
+	}
+	return 0, false
+}
+
 // bind returns the node for a name, and counts one lookup of it.
 // Reusing a spare one saves the kernel a second lookup and a forget.
 func (t *nodeTable) bind(dir *node, name string, p place) *node {

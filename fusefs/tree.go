@@ -83,8 +83,7 @@ func (t *tree) topicsRow(json bool) *row {
 		{"inbox", t.inboxRow()},
 		{"at", permanent(t.rangesRow(t.selectQueueRange))},
 	}}
-	// A topic is never cached, since it has a name in two trees and either may remove it.
-	topic := &row{mode: modeDir, hint: hintWrite, remove: t.removeTopic, fixed: []child{
+	topic := &row{mode: modeDir, cache: cache, hint: hintWrite, remove: t.removeTopic, fixed: []child{
 		{"append", permanent(&row{mode: modeFile, exclusive: true, write: t.appendToTopic})},
 		{"messages", permanent(&row{mode: modeLink, cache: cacheFixed, target: "at/all"})},
 		{"inbox", t.inboxRow()},
@@ -97,6 +96,9 @@ func (t *tree) topicsRow(json bool) *row {
 			list: t.listQueues(queue), lookup: t.lookupQueue(queue), mkdir: t.makeQueue,
 		})},
 	}}
+	if json {
+		topic.cache = 0 // so that only a removal here has another name to invalidate; see forgetTopic
+	}
 	return &row{
 		mode: modeDir, cache: cacheFixed, hint: "make a topic with mkdir, then write to its append",
 		list: t.listTopics(topic), lookup: t.lookupTopic(topic), mkdir: t.makeTopic,

@@ -64,9 +64,6 @@ func (b *batch) addLines(to *destination, text []byte) (rest []byte, err error) 
 
 // addDraft makes one message of a draft followed by ending. A batch takes only one draft.
 func (b *batch) addDraft(to *destination, d *draft, ending []byte) error {
-	if stored, err := b.service.isShadowed(d, to); stored || err != nil {
-		return err
-	}
 	body, err := b.load(d, ending)
 	if err == nil {
 		b.messages = append(b.messages, to.messageOf(d, body))

@@ -2,11 +2,8 @@ package ingest
 
 import (
 	"bytes"
-	"errors"
-	"fmt"
 	"strconv"
 
-	"mqfs/engine"
 	"mqfs/layout"
 )
 
@@ -29,38 +26,4 @@ func cutBorn(properties layout.Properties) (born int64, rest layout.Properties) 
 	value := properties.Get(bornName)
 	born, _ = strconv.ParseInt(string(value), 10, 64) // withBorn wrote it
 	return born, properties[len(bornName)+len(value)+2:]
-}
-
-// isShadowed reports whether a draft that has a UNIQ_KEY of its own has been published.
-// That key hides the draft's id from the Index, and other messages may have it too, so the queue is read.
-func (s *Service) isShadowed(d *draft, to *destination) (bool, error) {
-	if d.id == "" || to.properties.Get(layout.PropUniqueKey) == nil {
-		return false, nil
-	}
-	info, err := s.locate(to)
-	if err != nil {
-		return false, err
-	}
-	mark := layout.Properties(nil).With(layout.PropUniqueKey, d.id)
-	var read engine.Batch
-	for span := (engine.Span{Queue: to.queue, Epoch: to.epoch, From: max(d.from, info.First), To: info.Next}); span.From < span.To; {
-		next, err := s.backend.Read(s.ctx, span, &read)
-		if damage, ok := errors.AsType[*engine.CorruptionError](err); ok {
-			span.From = max(span.From, damage.Message) + 1
-			continue
-		}
-		if err != nil { // not wrapped, or deleted messages would pass for a deleted topic
-			return false, fmt.Errorf("looking for its message: %v", err)
-		}
-		for _, item := range read.Items {
-			if bytes.HasPrefix(item.Properties(), mark) {
-				return true, nil
-			}
-		}
-		if next == span.From {
-			break
-		}
-		span.From = next
-	}
-	return false, nil
 }

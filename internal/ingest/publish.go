@@ -1,12 +1,14 @@
 package ingest
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io/fs"
 	"slices"
 
 	"mqfs/engine"
+	"mqfs/layout"
 )
 
 // stuck is a draft that no writer owns any more, and that is still to be published.
@@ -91,10 +93,13 @@ func (s *Service) isPublished(d *draft, to *destination) (bool, error) {
 	if err != nil {
 		return false, err
 	}
-	query := engine.KeyQuery{Topic: to.queue.Topic, Keys: []string{d.id}, Unique: true}
-	if found, err := s.backend.HasKey(s.ctx, query); err == nil {
-		return found, nil
+	if to.properties.Get(layout.PropUniqueKey) == nil { // a JSON line's own would hide the id from the Index
+		query := engine.KeyQuery{Topic: to.queue.Topic, Keys: []string{d.id}, Unique: true}
+		if found, err := s.backend.HasKey(s.ctx, query); err == nil {
+			return found, nil
+		}
 	}
+	mark := layout.Properties(nil).With(layout.PropUniqueKey, d.id)
 	var read engine.Batch
 	span := engine.Span{Queue: to.queue, Epoch: to.epoch, From: max(d.from, d.absentBefore, info.First), To: info.Next}
 	for span.From < span.To {
@@ -106,7 +111,7 @@ func (s *Service) isPublished(d *draft, to *destination) (bool, error) {
 		case err != nil:
 			// Not wrapped: that some messages are gone does not mean that the topic is.
 			return false, fmt.Errorf("looking for its message: %v", err)
-		case slices.ContainsFunc(read.Items, func(item engine.Item) bool { return query.Matches(item.Record) }):
+		case slices.ContainsFunc(read.Items, func(item engine.Item) bool { return bytes.Contains(item.Properties(), mark) }):
 			return true, nil
 		case next == span.From:
 			return false, nil
