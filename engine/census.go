@@ -170,6 +170,8 @@ func (s *Store) storedAt(e layout.Entry) (int64, error) {
 	return layout.ClaimedStored(header[:]), nil
 }
 
+const shortSegment = "the segment %s has %d bytes of %d; is the copy complete?"
+
 // noteMissingSegments reports the holes in a log, as an incomplete copy has.
 func (s *Store) noteMissingSegments(c *census, end layout.LogOffset) {
 	next := c.start()
@@ -178,10 +180,11 @@ func (s *Store) noteMissingSegments(c *census, end layout.LogOffset) {
 			continue
 		}
 		if f.Base > next {
-			s.note("the segment %s is missing, so its messages cannot be read; is the copy complete?", s.relative(s.log.Path(next)))
+			s.note("the segment %s is missing, so its messages cannot be read; is the copy complete? "+
+				"For a log in several directories, give --config a broker.conf with storePathCommitLog", s.relative(s.log.Path(next)))
 		}
 		if f.Size < s.settings.SegmentSize {
-			s.note("the segment %s has %d bytes of %d; is the copy complete?", s.relative(f.Path()), f.Size, s.settings.SegmentSize)
+			s.note(shortSegment, s.relative(f.Path()), f.Size, s.settings.SegmentSize)
 		}
 		next = s.log.Limit(f.Base)
 	}

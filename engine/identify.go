@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -48,30 +49,67 @@ func (s *Store) identify() (row storeRow, fresh bool, err error) {
 	})
 	row.Foreign = logThere || has(logDir) || has(queueDir) || has(checkpointFile) && (has(configDir) || has(abortFile))
 	if !row.Foreign && len(entries) > 0 {
-		hint := "name a store's root, which holds commitlog/, or a new or empty directory"
-		if has("store") {
-			hint = "did you mean " + s.path("store") + "?"
-		}
-		return row, false, refuse(ErrNotStore, "%s is not a store, and it is not empty (it holds %q); %s", s.dir, entries[0].Name, hint)
+		return row, false, refuse(ErrNotStore, "%s is not a store, and it is not empty (it holds %q); %s", s.dir, entries[0].Name, s.suggestRoot(entries))
 	}
 	return row, !row.Foreign, nil
 }
 
+// suggestRoot looks for a store one level up or down from a directory that is none.
+func (s *Store) suggestRoot(entries []vfs.DirEntry) string {
+	const mostTried = 100
+	near := []string{s.path("store"), filepath.Dir(s.dir)}
+	for _, e := range entries[:min(len(entries), mostTried)] {
+		near = append(near, s.path(e.Name))
+	}
+	for _, dir := range near {
+		if info, err := s.disk.Stat(filepath.Join(dir, logDir)); err == nil && info.IsDir {
+			return "did you mean " + dir + "?"
+		}
+	}
+	return "name a store's root, which holds commitlog/, or a new or empty directory"
+}
+
+// checkExtras names what a store holds beside its log and queues that mqfs cannot read.
+// The rest can still be read, but a writer would leave the two out of step.
+func (s *Store) checkExtras() error {
+	type extra struct{ dir, what, effect string }
+	var extras []extra
+	for _, name := range []string{"topics", "consumerOffsets", "subscriptionGroups", "rdb"} {
+		extras = append(extras, extra{configDir + "/" + name, "RocksDB metadata", "groups and empty topics may be missing or out of date"})
+	}
+	compacted, _ := s.disk.ReadDir(s.path("compaction")) // most stores have none
+	for _, e := range compacted {
+		extras = append(extras, extra{"compaction/" + e.Name, "compacted topics", "they show only what the log still holds, uncompacted"})
+	}
+	for _, extra := range extras {
+		if names, _ := s.disk.ReadDir(s.path(extra.dir)); len(names) == 0 {
+			continue
+		}
+		err := s.unsupported(extra.what, extra.dir+"/")
+		if s.readOnly == nil {
+			return fmt.Errorf("%w; mount it read-only", err)
+		}
+		s.note("%v: %s", err, extra.effect)
+	}
+	return nil
+}
+
+func (s *Store) unsupported(what, sign string) error {
+	return refuse(ErrUnsupported, "the store %s uses %s (it has %s), which mqfs cannot read", s.dir, what, sign)
+}
+
 // checkLayout refuses, by name, the kinds of RocketMQ store that mqfs cannot read.
 func (s *Store) checkLayout(root []vfs.DirEntry) error {
-	unsupported := func(what, sign string) error {
-		return refuse(ErrUnsupported, "the store %s uses %s (it has %s), which mqfs cannot read", s.dir, what, sign)
-	}
 	for _, e := range root {
 		if e.IsDir && strings.HasPrefix(e.Name, "dledger-") {
-			return unsupported("DLedger", e.Name+"/")
+			return s.unsupported("DLedger", e.Name+"/")
 		}
 	}
 	if info, err := s.disk.Stat(s.path(queueDir, "CURRENT")); err == nil && !info.IsDir {
-		return unsupported("RocksDB queues", queueDir+"/CURRENT")
+		return s.unsupported("RocksDB queues", queueDir+"/CURRENT")
 	}
 	if topics, _ := s.disk.ReadDir(s.path("batchconsumequeue")); len(topics) > 0 {
-		return unsupported("batch queues", "batchconsumequeue/"+topics[0].Name)
+		return s.unsupported("batch queues", "batchconsumequeue/"+topics[0].Name)
 	}
 	return nil
 }
@@ -103,17 +141,17 @@ func (s *Store) adoptSizes(c *census) error {
 		return refuse(ErrNotStore, "%s has no segments, though the store has held messages; is the copy complete? "+
 			"If the log lies elsewhere, give --config a broker.conf with storePathCommitLog", s.logDirs[0])
 	}
-	s.adoptSize(&s.settings.SegmentSize, segmentSize, DefaultSettings().SegmentSize, "the segments in "+s.logDirs[0])
-	s.adoptSize(&s.settings.QueueFileSize, queueSize, DefaultSettings().QueueFileSize, "the files in "+s.path(queueDir))
+	s.adoptSize(&s.settings.SegmentSize, segmentSize, DefaultSettings().SegmentSize, "the segments in "+s.logDirs[0], "mappedFileSizeCommitLog or --segment-size")
+	s.adoptSize(&s.settings.QueueFileSize, queueSize, DefaultSettings().QueueFileSize, "the files in "+s.path(queueDir), "mappedFileSizeConsumeQueue")
 	return nil
 }
 
-func (s *Store) adoptSize(setting *int64, found, usual int64, files string) {
+func (s *Store) adoptSize(setting *int64, found, usual int64, files, key string) {
 	if found == 0 || found == *setting {
 		return
 	}
 	if *setting != usual {
-		s.note("%s are %d bytes long, not the %d asked for; the files decide", files, found, *setting)
+		s.note("%s are %d bytes long, not the %d asked for by %s; the files decide", files, found, *setting, key)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -183,7 +221,7 @@ func (s *Store) adoptIndexShape(c *census) error {
 
 func (s *Store) setIndexShape(shape layout.IndexShape) {
 	if asked := s.settings.indexShape(); asked != shape && asked != DefaultSettings().indexShape() {
-		s.note("the files in %s have %d slots and %d entries, not the %d and %d asked for; the files decide",
+		s.note("the files in %s have %d slots and %d entries, not the %d and %d asked for by maxHashSlotNum and maxIndexNum; the files decide",
 			s.path(indexDir), shape.Slots, shape.Entries, asked.Slots, asked.Entries)
 	}
 	s.index.SetShape(shape)

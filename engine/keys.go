@@ -95,6 +95,9 @@ func (s *Store) Find(_ context.Context, query KeyQuery, after *layout.ID) ([]lay
 		}
 		found = slices.Compact(found)
 	}
+	if len(found) == 0 && after == nil {
+		return nil, s.indexGap(search)
+	}
 	ids := make([]layout.ID, len(found))
 	for i, at := range found {
 		ids[i].Offset = at
@@ -128,6 +131,9 @@ func (s *Store) HasKey(ctx context.Context, query KeyQuery) (bool, error) {
 	}
 	if !isDamage(getErr) {
 		err = errors.Join(err, getErr)
+	}
+	if !found && err == nil {
+		err = s.indexGap(search)
 	}
 	return found && err == nil, err
 }

@@ -34,10 +34,10 @@ const (
 func Open(dir string, o Options) (*Store, error) {
 	s, err := newStore(dir, o)
 	if err != nil {
-		return nil, err
+		return nil, explainUnreadable(err)
 	}
 	if s.readOnly != nil {
-		err = s.openToRead(o)
+		err = explainUnreadable(s.openToRead(o))
 	} else {
 		err = s.openToWrite(o)
 	}
@@ -49,6 +49,13 @@ func Open(dir string, o Options) (*Store, error) {
 		s.startLoops(ctx)
 	}
 	return s, nil
+}
+
+func explainUnreadable(err error) error {
+	if errors.Is(err, fs.ErrPermission) {
+		return fmt.Errorf("%w; mount as a user who may read every file and directory of the store", err)
+	}
+	return err
 }
 
 // newStore looks at a directory, changing nothing, and decides whether it may be written.
@@ -102,7 +109,7 @@ func newStore(dir string, o Options) (*Store, error) {
 	case o.Access == WriteOwn && s.foreign:
 		s.readOnly = refuse(ErrReadOnly, "mqfs did not create this store, so it is read-only; to write it, stop its broker and mount with --writable")
 	}
-	return s, nil
+	return s, s.checkExtras()
 }
 
 func (s *Store) openPools(spare vfs.FS) {
@@ -123,7 +130,10 @@ func (s *Store) openToRead(o Options) error {
 	s.log = commitlog.Open(s.logFiles, s.logDirs, s.settings.SegmentSize, nil)
 	s.cleanup = "nothing: the store is read-only here, and cleanup is up to its writer"
 	s.f = &follower{everyStep: o.Manual}
-	return s.f.load(s)
+	if err := s.f.load(s); err != nil {
+		return err
+	}
+	return s.audit(s.f.census)
 }
 
 func (s *Store) openToWrite(o Options) error {
@@ -150,6 +160,9 @@ func (s *Store) openToWrite(o Options) error {
 		return err
 	}
 	s.log = commitlog.Open(s.logFiles, s.logDirs, s.settings.SegmentSize, c.segments)
+	if err := s.refuseShortLog(c); err != nil {
+		return err
+	}
 	if err := s.claim(c); err != nil {
 		return err
 	}

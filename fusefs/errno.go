@@ -41,6 +41,7 @@ var verdicts = []struct {
 	{engine.ErrClosed, syscall.ENOTCONN, "mount again"},
 	{syscall.ENOSPC, syscall.ENOSPC, remedyRoom},
 	{syscall.EDQUOT, syscall.ENOSPC, remedyRoom},
+	{syscall.EACCES, syscall.EIO, "give the user who mounted the store access to that file"},
 	{syscall.EMFILE, syscall.ENFILE, "raise the daemon's limit on open files (ulimit -n)"},
 	{context.Canceled, syscall.EINTR, ""},
 	{context.DeadlineExceeded, syscall.EINTR, ""},

@@ -3,6 +3,7 @@ package fusefs
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/dustin/go-humanize"
@@ -50,11 +51,11 @@ func (t *tree) storeStatus(ctx context.Context, _ *node) ([]byte, error) {
 	if t.ingest != nil {
 		notes = append(notes, t.ingest.Notes()...)
 	}
-	for _, note := range notes[:min(len(notes), shownNotes)] {
-		r.add("note", note)
+	if hidden := len(notes) - shownNotes; hidden > 1 { // the newest must show too
+		notes = slices.Replace(notes, shownNotes/2, shownNotes/2+hidden, fmt.Sprintf("and %d more", hidden))
 	}
-	if len(notes) > shownNotes {
-		r.add("note", fmt.Sprintf("and %d more", len(notes)-shownNotes))
+	for _, note := range notes {
+		r.add("note", note)
 	}
 	return r, nil
 }

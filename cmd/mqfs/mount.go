@@ -85,6 +85,9 @@ func mount(dir string, c config, background bool, con console) error {
 		return errors.Join(err, store.Close())
 	}
 	control := listenControl(dir, log)
+	if status := store.Status(); status.LogEnd == 0 && status.Topics == 0 { // as a mistyped --store gives
+		con.warn("the store %s is empty", c.store)
+	}
 	con.say("%s", statement(dir, c, store.Status()))
 	if background {
 		logs.useSyslog()

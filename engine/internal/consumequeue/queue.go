@@ -2,6 +2,9 @@
 package consumequeue
 
 import (
+	"errors"
+	"io/fs"
+	"path/filepath"
 	"sort"
 
 	"mqfs/engine/internal/segment"
@@ -100,6 +103,31 @@ func (q *Queue) Covers(from, to layout.QueueOffset) bool {
 		}
 	}
 	return true
+}
+
+// File is one of a queue's files, with room for the offsets From up to To.
+type File struct {
+	Path     string
+	From, To layout.QueueOffset
+	Size     int64
+}
+
+// Files lists the files on disk, oldest first.
+func (q *Queue) Files() ([]File, error) {
+	bases, err := q.run.Bases()
+	var files []File
+	for _, base := range bases {
+		f := File{Path: filepath.Join(q.run.Dir, layout.FileName(base)), From: offsetAt(base), To: offsetAt(base + q.run.FileSize)}
+		info, err := q.run.Pool.FS().Stat(f.Path)
+		if errors.Is(err, fs.ErrNotExist) {
+			continue // its writer has just removed it
+		} else if err != nil {
+			return nil, err
+		}
+		f.Size = info.Size
+		files = append(files, f)
+	}
+	return files, err
 }
 
 // Bounds returns the first offset that a file has room for, and the one that follows the last entry.

@@ -2,6 +2,8 @@ package keyindex
 
 import (
 	"errors"
+	"fmt"
+	"io"
 	"io/fs"
 	"slices"
 	"sort"
@@ -55,6 +57,14 @@ func (x *Index) inFile(f File, hashes []int32, from, to layout.LogOffset, run fu
 	})
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
+	}
+	return x.explainShort(f, err)
+}
+
+// explainShort names the file in which a read has run past the end.
+func (x *Index) explainShort(f File, err error) error {
+	if errors.Is(err, io.EOF) {
+		return fmt.Errorf("%s is cut short; restore it, or let a writable mount rebuild it", x.Path(f.Name))
 	}
 	return err
 }
@@ -181,5 +191,5 @@ func (x *Index) Entries(f File, n int32, limit int) ([]layout.IndexEntry, error)
 	for i := range entries {
 		entries[i] = layout.ParseIndexEntry(raw[i*layout.IndexEntrySize:])
 	}
-	return entries, err
+	return entries, x.explainShort(f, err)
 }
