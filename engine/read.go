@@ -19,6 +19,7 @@ const mostEntriesPerRead = 4096
 
 var (
 	errBadEntry     = errors.New("the queue's entry is missing or points outside the log")
+	errLogEnds      = errors.New("the log ends there, before the message; the file is short or missing, or its record is bad")
 	errOtherMessage = errors.New("the record is not the one that the queue's entry describes")
 )
 
@@ -204,6 +205,9 @@ func (s *Store) damagedMessage(v *queueView, offset layout.QueueOffset, at layou
 func (s *Store) damagedEntry(v *queueView, offset layout.QueueOffset, e layout.Entry) error {
 	if s.plausible(v, e) {
 		return s.damagedMessage(v, offset, e.LogOffset, errOtherMessage)
+	}
+	if e.Valid() && e.End() > v.logEnd && v.Last.End() > v.logEnd { // the queue runs on past the log
+		return s.damagedMessage(v, offset, v.logEnd, errLogEnds)
 	}
 	path, at := v.entries.Place(offset)
 	err := &CorruptionError{File: s.relative(path), Offset: at, Cause: errBadEntry, LogOffset: v.Head, Queue: v.name(), Message: offset}
