@@ -36,6 +36,7 @@ type follower struct {
 	last    layout.Entry // the newest record
 	fault   error        // why the log ends where it does
 	stuckAt layout.LogOffset
+	running bool            // a broker has been seen to hold the lock
 	skipped map[string]bool // topics whose records were passed over
 	lagging map[*queue]bool // those with a tail
 	held    int
@@ -156,7 +157,7 @@ func (f *follower) learnTopics(s *Store, force bool) error {
 	if f.stamps.same(stamps) && !force {
 		return nil
 	}
-	c, err := s.takeCensus()
+	c, err := f.takeCensus(s)
 	if err != nil {
 		return err
 	}
@@ -167,6 +168,15 @@ func (f *follower) learnTopics(s *Store, force bool) error {
 	f.census, f.stamps, f.rows = c, stamps, rows
 	s.publish(func() { f.addTopics(s, &s.table) })
 	return nil
+}
+
+// takeCensus keeps the last good list of topics, since a broker rewrites that file in place.
+func (f *follower) takeCensus(s *Store) (*census, error) {
+	c, err := s.takeCensus()
+	if err == nil && c.listed == nil && f.census != nil {
+		c.listed = f.census.listed
+	}
+	return c, err
 }
 
 func (f *follower) onlyGrew(c *census, rows map[string]topicRow) bool {
@@ -280,7 +290,7 @@ func (f *follower) topicOf(t *table, r layout.Record) *topic {
 	topic := t.topics[string(r.Topic())]
 	if topic == nil {
 		name := string(r.Topic())
-		if _, buried := f.rows[name]; buried || !nameable(name) || f.census.disowns() {
+		if _, buried := f.rows[name]; buried || !nameable(name) || f.disowns() {
 			f.skipped[name] = true
 			return nil
 		}
@@ -290,6 +300,12 @@ func (f *follower) topicOf(t *table, r layout.Record) *topic {
 		return nil
 	}
 	return topic
+}
+
+// disowns adds to the census that a store with no queues at all is no partial copy if a broker
+// runs on it: that broker has deleted every topic that had messages.
+func (f *follower) disowns() bool {
+	return f.census.disowns() || f.running && f.census.listed != nil
 }
 
 // enqueue reports whether the record was its queue's next, or could follow a gap.

@@ -17,7 +17,7 @@ func (f *follower) load(s *Store) error {
 		pool.DropAll() // a name may have been given to another file
 	}
 	stamps := s.topicStamps()
-	c, err := s.takeCensus()
+	c, err := f.takeCensus(s)
 	if err != nil {
 		return err
 	}
@@ -32,7 +32,7 @@ func (f *follower) load(s *Store) error {
 	}
 
 	next := &follower{
-		census: c, rows: c.topics(), epoch: f.epoch, stuckAt: -1,
+		census: c, rows: c.topics(), epoch: f.epoch, stuckAt: -1, running: f.running || live && c.visited(),
 		skipped: map[string]bool{}, lagging: map[*queue]bool{},
 	}
 	t := &table{topics: map[string]*topic{}, start: c.start()}
@@ -59,7 +59,7 @@ func (f *follower) load(s *Store) error {
 	keepEpochs(&s.table, t)
 
 	f.census, f.stamps, f.rows, f.epoch, f.last, f.fault, f.stuckAt = c, stamps, next.rows, next.epoch, next.last, next.fault, -1
-	f.skipped, f.lagging, f.held, f.proved = next.skipped, next.lagging, next.held, next.proved
+	f.skipped, f.lagging, f.held, f.proved, f.running = next.skipped, next.lagging, next.held, next.proved, next.running
 	s.publishDeletion(func() { s.table, f.keys, f.noIndex = *t, next.keys, next.noIndex })
 	return nil
 }

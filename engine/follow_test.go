@@ -1,0 +1,63 @@
+package engine
+
+import (
+	"slices"
+	"strings"
+	"testing"
+
+	"mqfs/internal/vfs"
+)
+
+// passToBroker makes the store look like that of a running broker, which lists these topics.
+func (f *fixture) passToBroker(topics ...string) (stop func() error) {
+	f.t.Helper()
+	must(f.t, f.Close())
+	f.removing(ownDir, configDir+"/topics.json.bak")()
+	f.listTopics(topics...)
+	lock, err := f.fs.Lock(f.path(lockFile))
+	must(f.t, err)
+	return lock.Close
+}
+
+func (f *fixture) listTopics(topics ...string) {
+	f.t.Helper()
+	var rows []string
+	for _, name := range topics {
+		rows = append(rows, `"`+name+`":{"readQueueNums":1,"writeQueueNums":1}`)
+	}
+	must(f.t, vfs.ReplaceFile(f.fs, f.path(configDir, "topics.json"), []byte(`{"topicConfigTable":{`+strings.Join(rows, ",")+`}}`)))
+}
+
+func (f *fixture) expectTopics(want ...string) {
+	f.t.Helper()
+	must(f.t, f.Refresh())
+	if got, err := f.Topics(f.t.Context()); err != nil || !slices.Equal(got, want) {
+		f.t.Fatalf("the topics are %q (%v), want %q", got, err, want)
+	}
+}
+
+func TestFollowerKeepsTopicsWhileTheirListIsRewritten(t *testing.T) {
+	f := newFixture(t)
+	f.put(qa, 3)
+	f.passToBroker("a", "empty")
+	r := f.reader()
+	must(t, vfs.ReplaceFile(f.fs, f.path(configDir, "topics.json"), []byte(`{"topicConf`)))
+	r.expectTopics("a", "empty")
+	f.listTopics("a", "new")
+	r.expectTopics("a", "new")
+}
+
+func TestFollowerForgetsABrokersOnlyTopic(t *testing.T) {
+	f := newFixture(t)
+	f.put(qa, 3)
+	stop := f.passToBroker("a", "empty")
+	early := f.reader()
+	f.listTopics("empty")
+	f.removing(queueDir + "/a")()
+	early.expectTopics("empty")
+	f.reader().expectTopics("empty")
+
+	must(t, stop())
+	f.listTopics("other") // makes the follower load the store anew
+	early.expectTopics("other")
+}
