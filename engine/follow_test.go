@@ -61,3 +61,16 @@ func TestFollowerForgetsABrokersOnlyTopic(t *testing.T) {
 	f.listTopics("other") // makes the follower load the store anew
 	early.expectTopics("other")
 }
+
+func TestFollowerNotesOneOfTheQueuesThatOutrunTheLog(t *testing.T) {
+	f := newFixture(t)
+	f.put(qa, 60)
+	f.put(qb, 1)
+	f.put(qa, 1)
+	segments := f.log.Segments()
+	must(t, f.passToBroker("a", "b")())
+	must(t, f.fs.Remove(f.log.Path(segments[len(segments)-1])))
+	if notes := strings.Join(f.reader().notes, "\n"); strings.Count(notes, "lists messages past the end") != 1 {
+		t.Errorf("the notes are:\n%s", notes)
+	}
+}

@@ -47,10 +47,15 @@ func (f *follower) load(s *Store) error {
 	if err := next.read(s, t, trusted); err != nil {
 		return err
 	}
-	for _, q := range t.orderedQueues() {
+	queues := t.orderedQueues()
+	for _, q := range queues {
 		if err := next.bound(s, t, q, c.unclean && !live); err != nil {
 			return err
 		}
+	}
+	// One queue stands for all, or their notes would crowd out the one that names the segment.
+	if i := slices.IndexFunc(queues, func(q *queue) bool { return !q.empty() && q.Last.End() > t.end }); i >= 0 {
+		s.note("%s/%s/%d lists messages past the end of the log, at offset %d; is the copy complete?", queueDir, queues[i].topic.name, queues[i].id, t.end)
 	}
 	if err := next.trim(s); err != nil {
 		return err
@@ -172,11 +177,7 @@ func (f *follower) bound(s *Store, t *table, q *queue, crashed bool) error {
 	if floor, ok := f.census.rows.floor(q); ok && floor.Offset > q.First {
 		q.First, q.Next, q.Head = floor.Offset, max(q.Next, floor.Offset), max(floor.LogOffset, t.start)
 	}
-	if q.empty() || q.Last.End() <= t.end {
-		return nil
-	}
-	if !crashed {
-		s.note("%s/%s/%d lists messages past the end of the log, at offset %d; is the copy complete?", queueDir, q.topic.name, q.id, t.end)
+	if !crashed || q.empty() || q.Last.End() <= t.end {
 		return nil
 	}
 	for !q.empty() && (!q.Last.Valid() || q.Last.End() > t.end) {
