@@ -28,6 +28,12 @@ func rebuildBecause(format string, args ...any) error {
 // be cut short at any point and run again. Nothing else uses the store meanwhile.
 func (s *Store) recover(c *census) error {
 	s.start = c.start()
+	for _, row := range c.rows.topics() {
+		s.w.lastEpoch = max(s.w.lastEpoch, row.Epoch)
+	}
+	if err := s.allowForVisit(c); err != nil {
+		return err
+	}
 	buried := s.loadTopics(c)
 	r, err := s.resume(c, buried)
 	var need *rebuildNeeded
@@ -59,6 +65,7 @@ func (s *Store) recover(c *census) error {
 	if err := s.openGroups(); err != nil {
 		return err
 	}
+	s.w.export.deletions = s.deletions.Load()
 	s.w.export.topics = cmp.Or(c.listed, &brokerjson.Topics{})
 	s.w.export.topicsStale.Store(!s.w.export.topics.Ours || !maps.Equal(s.w.export.topics.Queues, s.queueCounts()))
 	return errors.Join(tolerateFull(s.checkpoint()), tolerateFull(s.exportConfig()))
@@ -68,24 +75,13 @@ func (s *Store) recover(c *census) error {
 func (s *Store) loadTopics(c *census) (buried map[string]layout.LogOffset) {
 	rows := c.topics()
 	s.topics, buried = map[string]*topic{}, map[string]layout.LogOffset{}
-	for _, row := range rows {
-		s.w.lastEpoch = max(s.w.lastEpoch, row.Epoch)
-	}
-	var used map[queueKey]position
-	if c.visited() && c.state != nil && c.disowns() {
-		used = c.state.positions()
-	}
 	for _, name := range slices.Sorted(maps.Keys(rows)) {
 		row := rows[name]
 		if row.Queues == 0 {
 			buried[name] = row.Since
 			continue
 		}
-		t := s.addTopic(name, row)
-		hadMessages := slices.ContainsFunc(t.queues, func(q *queue) bool { return used[q.key()].Next > 0 })
-		if hadMessages && c.dirs[name] == 0 { // a broker deleted it and made it anew
-			t.epoch, t.since = s.newEpoch(), wholeLog
-		}
+		s.addTopic(name, row)
 	}
 	return buried
 }
