@@ -12,8 +12,9 @@ import (
 type exporter struct {
 	topicsStale, offsetsStale atomic.Bool
 
-	mu     sync.Mutex
-	topics *brokerjson.Topics
+	mu        sync.Mutex
+	topics    *brokerjson.Topics
+	deletions uint64 // how many the offsets allow for
 }
 
 func (s *Store) topicsChanged() {
@@ -32,6 +33,10 @@ func (s *Store) exportConfig() error {
 	e := &s.w.export
 	e.mu.Lock()
 	defer e.mu.Unlock()
+	if n := s.deletions.Load(); n != e.deletions {
+		e.deletions = n
+		e.offsetsStale.Store(true)
+	}
 	return errors.Join(refresh(&e.topicsStale, s.saveTopics), refresh(&e.offsetsStale, s.saveOffsets))
 }
 

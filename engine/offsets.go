@@ -115,11 +115,27 @@ func (s *Store) offsetTable() map[brokerjson.Subscriber]map[int32]int64 {
 	for group, rows := range s.groups.byName {
 		for topic, row := range rows {
 			if s.current(topic, row) {
-				table[brokerjson.Subscriber{Group: group, Topic: topic}] = row.Offsets
+				table[brokerjson.Subscriber{Group: group, Topic: topic}] = s.liveOffsets(topic, row)
 			}
 		}
 	}
 	return table
+}
+
+// liveOffsets moves a group's offsets past deleted messages, which a broker would deliver while they are in the log.
+func (s *Store) liveOffsets(topic string, row subscriptionRow) map[int32]int64 {
+	offsets := make(map[int32]int64, len(row.Offsets))
+	maps.Copy(offsets, row.Offsets)
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	if t := s.topics[topic]; t != nil {
+		for _, q := range t.queues {
+			if first := int64(q.First); first > offsets[q.id] {
+				offsets[q.id] = first
+			}
+		}
+	}
+	return offsets
 }
 
 func (s *Store) saveOffsets() error {
