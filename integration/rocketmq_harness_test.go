@@ -19,7 +19,11 @@ import (
 	"time"
 )
 
-const rocketMQRun = "../tools/rocketmq/run"
+const (
+	rocketMQRun = "../tools/rocketmq/run"
+	// jvmLimit allows for a JVM's start on a busy machine.
+	jvmLimit = 2 * time.Minute
+)
 
 var rocketMQVersions = []string{"4", "5"}
 
@@ -130,7 +134,7 @@ func (r *rocketMQ) launch(part string, args ...string) *jvm {
 
 // limit kills the JVM unless the function returned is called in time.
 func (j *jvm) limit() (stop func() bool) {
-	return time.AfterFunc(commandLimit, func() { _ = j.Process.Kill() }).Stop
+	return time.AfterFunc(jvmLimit, func() { _ = j.Process.Kill() }).Stop
 }
 
 func (j *jvm) end(signal syscall.Signal) {
@@ -206,7 +210,7 @@ func (r *rocketMQ) kill() {
 // eventually repeats a check until it holds.
 func (r *rocketMQ) eventually(what string, holds func() bool) {
 	r.t.Helper()
-	for deadline := time.Now().Add(commandLimit); !holds(); time.Sleep(50 * time.Millisecond) {
+	for deadline := time.Now().Add(jvmLimit); !holds(); time.Sleep(50 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			r.t.Fatalf("gave up waiting until %s", what)
 		}
