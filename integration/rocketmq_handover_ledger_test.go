@@ -204,12 +204,13 @@ func (l *ledger) expectFound(e *ledgerEntry) {
 	shows := func(args ...string) {
 		l.t.Helper()
 		var path string
-		output := l.admin(args...)
+		output := l.tryAdmin(args...) // it goes on to ask each group about the message, which can fail
 		for line := range strings.Lines(output) {
 			if rest, ok := strings.CutPrefix(line, "Message Body Path:"); ok {
 				path = strings.TrimSpace(rest)
 			}
 		}
+		defer func() { _ = os.Remove(path) }() // mqadmin has no way to put it in the sandbox
 		if body, err := os.ReadFile(path); err != nil || !bytes.Equal(body, e.Body) {
 			l.t.Errorf("mqadmin %s did not find %.200v:\n%s", args, e, output)
 		}
