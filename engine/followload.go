@@ -24,6 +24,14 @@ func (f *follower) load(s *Store) error {
 	if err := s.adoptSizes(c); err != nil {
 		return err
 	}
+	if err := s.allowForVisit(c); err != nil {
+		return err
+	}
+	for _, row := range c.rows {
+		if row.Topic != nil && row.Topic.Since == wholeLog { // a broker may yet write to it
+			row.Topic.Since = c.synced
+		}
+	}
 	s.log.SetSize(s.settings.SegmentSize)
 	s.log.SetFiles(c.segments)
 	live, err := s.disk.Locked(s.path(lockFile))

@@ -137,6 +137,9 @@ func roundTrip(l *ledger, endMount, endBroker func()) {
 	from = brokersTurn(l, started)
 	endBroker()
 
+	l.mount("--read-only")
+	l.expectMount("read-only after the broker")
+	l.s.unmount("mnt")
 	l.mount()
 	l.expectMount("after the broker")
 	expectSentBack(l)
