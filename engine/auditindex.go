@@ -47,7 +47,7 @@ func (s *Store) indexGap(search keySearch) error {
 	start, _ := s.bounds()
 	covered, where := layout.LogOffset(-1), "at the start of "+indexDir+"/"
 	for i := 0; i <= len(files); i++ {
-		to, lost := search.indexedTo(), false
+		to, lost := s.inFiles(search).To, false
 		if i < len(files) {
 			to = min(to, files[i].Header.FirstOffset)
 		}

@@ -104,7 +104,9 @@ func (s *Store) checkedEntry(ctx context.Context, v *queueView, offset layout.Qu
 	if len(b.Items) > 0 {
 		return layout.Entry{LogOffset: b.Items[0].LogOffset(), Size: b.Items[0].Size(), TagCode: b.Items[0].Code}, nil
 	}
-	if err != nil && !isDamage(err) {
+	if err == nil { // a placeholder
+		return layout.ParseEntry(b.entries), nil
+	} else if !isDamage(err) {
 		return layout.Entry{}, err
 	}
 	at, err := s.logOffsetBefore(v, offset)

@@ -59,8 +59,11 @@ func textSize(body []byte) int64 {
 	return int64(len(body)) + 1
 }
 
-// recordTextSize is textSize of a record's inflated body. One that cannot be inflated takes nothing.
+// recordTextSize is textSize of a record's inflated body. A placeholder, or one that cannot be inflated, takes nothing.
 func recordTextSize(r layout.Record) int64 {
+	if r.Placeholder() {
+		return 0
+	}
 	if r.SysFlag()&layout.FlagCompressed == 0 {
 		return textSize(r.StoredBody())
 	}

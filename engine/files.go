@@ -118,12 +118,14 @@ func (s *Store) readIndexFile(name string, from int64, b *Batch) (int64, error) 
 	entries, err := s.index.Entries(files[i], int32(from), 1+b.limit()/layout.RecordOverhead)
 	if errors.Is(err, fs.ErrNotExist) {
 		return from, gone
-	} else if err != nil {
+	} else if errors.Is(err, keyindex.ErrInconsistent) && len(entries) == 0 {
+		return from, &CorruptionError{File: s.relative(s.index.Path(name)), Offset: s.index.Shape().EntryAt(int32(from)), Cause: err}
+	} else if len(entries) == 0 {
 		return from, err
 	}
 	next := from
 	for _, e := range entries {
-		if b.full(0) || e.LogOffset >= search.to && e.LogOffset <= files[i].Header.LastOffset { // not visible yet
+		if b.full(0) || e.LogOffset >= search.To && e.LogOffset <= files[i].Header.LastOffset { // not visible yet
 			break
 		}
 		r, ok, err := s.fetch(layout.ID{Offset: e.LogOffset}, b)

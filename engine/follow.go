@@ -27,21 +27,22 @@ const (
 type follower struct {
 	everyStep bool // look at everything at each Refresh
 
-	mu      sync.Mutex // one step at a time; taken before the store's
-	census  *census
-	stamps  stamps // of the catalog and topics.json, before the census
-	rows    map[string]topicRow
-	looked  time.Time
-	epoch   Epoch
-	last    layout.Entry // the newest record
-	fault   error        // why the log ends where it does
-	stuckAt layout.LogOffset
-	running bool            // a broker has been seen to hold the lock
-	skipped map[string]bool // topics whose records were passed over
-	lagging map[*queue]bool // those with a tail
-	held    int
-	proved  bool // the Index's shape
-	hashes  []int32
+	mu       sync.Mutex // one step at a time; taken before the store's
+	census   *census
+	stamps   stamps // of the catalog and topics.json, before the census
+	rows     map[string]topicRow
+	looked   time.Time
+	epoch    Epoch
+	last     layout.Entry // the newest record
+	fault    error        // why the log ends where it does
+	stuckAt  layout.LogOffset
+	running  bool            // a broker has been seen to hold the lock
+	skipped  map[string]bool // topics whose records were passed over
+	lagging  map[*queue]bool // those with a tail
+	held     int
+	proved   bool // the Index's shape
+	hashes   []int32
+	trusting bool // the Index is as mqfs's checkpoint says
 
 	// The store's mu guards these too.
 	keys    keyBuffer
@@ -369,6 +370,11 @@ func (f *follower) trimKeys(s *Store) error {
 	if s.index == nil {
 		return nil
 	}
+	if f.census.state != nil && !f.census.visited() {
+		if ours, err := f.trustCheckpoint(s); ours || err != nil {
+			return err
+		}
+	}
 	if !f.proved {
 		shape, proved, err := s.proveIndexShape(f.census)
 		var unknown *keyindex.ShapeError
@@ -387,12 +393,37 @@ func (f *follower) trimKeys(s *Store) error {
 	for _, file := range s.index.Files() {
 		indexed = max(indexed, file.Header.LastOffset)
 	}
+	f.dropKeys(s, indexed)
+	return nil
+}
+
+// trustCheckpoint takes the Index as mqfs last saved it, unless a broker may have added to it since.
+func (f *follower) trustCheckpoint(s *Store) (ours bool, err error) {
+	st := f.census.state
+	if f.trusting && len(f.keys) == 0 {
+		return true, nil
+	} else if f.trusting {
+		if st, err = s.readState(); st == nil {
+			return true, err
+		}
+	}
+	if !f.census.unclean && f.last.End() > st.Position && !f.trusting {
+		return false, nil
+	}
+	s.setIndexShape(f.census.rows[storeKey].Store.Settings.indexShape())
+	s.index.Trust(st.index)
+	f.trusting = true
+	f.dropKeys(s, st.Position)
+	return true, nil
+}
+
+// dropKeys lets go of the keys before an offset.
+func (f *follower) dropKeys(s *Store, indexed layout.LogOffset) {
 	if n, _ := slices.BinarySearchFunc(f.keys, indexed, func(k keyindex.Key, at layout.LogOffset) int { return int(k.LogOffset - at) }); n > 0 {
 		s.mu.Lock()
 		f.keys = slices.Clone(f.keys[n:])
 		s.mu.Unlock()
 	}
-	return nil
 }
 
 // shed bounds memory when the writer's files lag far behind. Reads then find entries in the log, more slowly.

@@ -73,6 +73,7 @@ func (f *follower) load(s *Store) error {
 
 	f.census, f.stamps, f.rows, f.epoch, f.last, f.fault, f.stuckAt = c, stamps, next.rows, next.epoch, next.last, next.fault, -1
 	f.skipped, f.lagging, f.held, f.proved, f.running = next.skipped, next.lagging, next.held, next.proved, next.running
+	f.trusting = next.trusting
 	s.publishDeletion(func() { s.table, f.keys, f.noIndex = *t, next.keys, next.noIndex })
 	return nil
 }

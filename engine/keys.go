@@ -13,15 +13,14 @@ import (
 
 // keySearch is a query as the Index sees it.
 type keySearch struct {
-	hashes   []int32 // sorted
-	from, to layout.LogOffset
-	tail     []keyindex.Key // what a read-only store's files do not hold yet
+	keyindex.Query
+	tail []keyindex.Key // what a read-only store's files do not hold yet
 }
 
 func (s *Store) plan(query KeyQuery) (keySearch, error) {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	search := keySearch{from: s.start, to: s.end}
+	search := keySearch{Query: keyindex.Query{From: s.start, To: s.end}}
 	switch {
 	case s.index == nil:
 		return search, refuse(ErrNoIndex, "keys cannot be looked up, as this store's Index is off (messageIndexEnable=false)")
@@ -32,7 +31,7 @@ func (s *Store) plan(query KeyQuery) (keySearch, error) {
 	}
 	add := func(t *topic) {
 		for _, key := range query.Keys {
-			search.hashes = append(search.hashes, layout.KeyHash([]byte(t.name), []byte(key)))
+			search.Hashes = append(search.Hashes, layout.KeyHash([]byte(t.name), []byte(key)))
 		}
 	}
 	if query.Topic == "" {
@@ -45,10 +44,10 @@ func (s *Store) plan(query KeyQuery) (keySearch, error) {
 			return search, err
 		}
 		add(t)
-		search.from = max(search.from, t.head())
+		search.From = max(search.From, t.head())
 	}
-	slices.Sort(search.hashes)
-	search.hashes = slices.Compact(search.hashes)
+	slices.Sort(search.Hashes)
+	search.Hashes = slices.Compact(search.Hashes)
 	return search, nil
 }
 
@@ -68,11 +67,6 @@ func (t *topic) head() layout.LogOffset {
 	return max(head, t.since)
 }
 
-func (k keySearch) wants(key keyindex.Key) bool {
-	_, wanted := slices.BinarySearch(k.hashes, key.Hash)
-	return wanted && key.LogOffset >= k.from
-}
-
 // Find returns the next page of candidates for a query, oldest first, after the last id
 // of the page before. An empty page is the end. The caller must Get them and check each with query.Matches.
 func (s *Store) Find(_ context.Context, query KeyQuery, after *layout.ID) ([]layout.ID, error) {
@@ -81,15 +75,15 @@ func (s *Store) Find(_ context.Context, query KeyQuery, after *layout.ID) ([]lay
 		return nil, err
 	}
 	if after != nil {
-		search.from = max(search.from, after.Offset+1)
+		search.From = max(search.From, after.Offset+1)
 	}
-	found, err := s.index.Find(search.hashes, search.from, search.indexedTo())
+	found, err := s.index.Find(s.inFiles(search))
 	if err != nil {
 		return nil, err
 	}
 	if len(found) == 0 {
 		for _, key := range search.tail {
-			if len(found) < keyindex.PageSize && search.wants(key) {
+			if len(found) < keyindex.PageSize && search.Wants(key.Hash, key.LogOffset) {
 				found = append(found, key.LogOffset)
 			}
 		}
@@ -105,12 +99,27 @@ func (s *Store) Find(_ context.Context, query KeyQuery, after *layout.ID) ([]lay
 	return ids, nil
 }
 
-// indexedTo returns where the tail takes over from the files.
-func (k keySearch) indexedTo() layout.LogOffset {
-	if len(k.tail) > 0 {
-		return k.tail[0].LogOffset
+// inFiles returns the part of a search that the Index files answer, up to where the tail takes over.
+func (s *Store) inFiles(search keySearch) keyindex.Query {
+	q := search.Query
+	if len(search.tail) > 0 {
+		q.To = search.tail[0].LogOffset
 	}
-	return k.to
+	q.Scan = func(from, to layout.LogOffset, visit func(layout.LogOffset) bool) (bool, error) {
+		start, _ := s.bounds()
+		var hashes []int32
+		for scanner := s.log.Scan(max(from, start)); ; {
+			r, ok, err := scanner.NextSound(to)
+			if !ok {
+				return true, err
+			}
+			hashes = s.appendHashes(hashes[:0], r.Topic(), r.Properties())
+			if slices.ContainsFunc(hashes, func(hash int32) bool { return q.Wants(hash, r.LogOffset()) }) && !visit(r.LogOffset()) {
+				return false, nil
+			}
+		}
+	}
+	return q
 }
 
 // HasKey reports whether any message matches, or may match but is damaged.
@@ -125,9 +134,9 @@ func (s *Store) HasKey(ctx context.Context, query KeyQuery) (bool, error) {
 		_, getErr = s.Get(ctx, []layout.ID{{Offset: at}}, &b)
 		return getErr != nil || len(b.Items) > 0 && query.Matches(b.Items[0].Record)
 	}
-	found := slices.ContainsFunc(search.tail, func(key keyindex.Key) bool { return search.wants(key) && accept(key.LogOffset) })
+	found := slices.ContainsFunc(search.tail, func(key keyindex.Key) bool { return search.Wants(key.Hash, key.LogOffset) && accept(key.LogOffset) })
 	if !found {
-		found, err = s.index.Any(search.hashes, search.from, search.indexedTo(), accept)
+		found, err = s.index.Any(s.inFiles(search), accept)
 	}
 	if !isDamage(getErr) {
 		err = errors.Join(err, getErr)
@@ -266,14 +275,17 @@ func (s *Store) recentRecords(entries int) ([]layout.LogOffset, error) {
 	}
 	for _, f := range slices.Backward(s.index.Files()) {
 		want := entries - len(records)
-		newest, err := s.index.Entries(f, int32(max(int(f.Header.Next)-want, 1)), want)
-		if ignoreMissing(err) != nil {
-			return nil, err
-		} else if err != nil {
-			break
-		}
-		for _, e := range newest {
-			records = append(records, e.LogOffset)
+		for n := int32(max(int(f.Header.Next)-want, 1)); n < f.Header.Next && want > 0; n++ { // a round for each damaged entry
+			newest, err := s.index.Entries(f, n, want)
+			if ignoreMissing(err) != nil && !errors.Is(err, keyindex.ErrInconsistent) {
+				return nil, err
+			}
+			for _, e := range newest {
+				records = append(records, e.LogOffset)
+			}
+			if n += int32(len(newest)); !errors.Is(err, keyindex.ErrInconsistent) {
+				break
+			}
 		}
 	}
 	slices.Sort(records)

@@ -36,6 +36,10 @@ func Open(dir string, o Options) (*Store, error) {
 	if err != nil {
 		return nil, explainUnreadable(err)
 	}
+	return s.open(o)
+}
+
+func (s *Store) open(o Options) (_ *Store, err error) {
 	if s.readOnly != nil {
 		err = explainUnreadable(s.openToRead(o))
 	} else {
@@ -107,7 +111,7 @@ func newStore(dir string, o Options) (*Store, error) {
 	case o.Access == ReadOnly:
 		s.readOnly = refuse(ErrReadOnly, "the store is mounted with --read-only")
 	case o.Access == WriteOwn && s.foreign:
-		s.readOnly = refuse(ErrReadOnly, "mqfs did not create this store, so it is read-only; to write it, stop its broker and mount with --writable")
+		s.readOnly = refuse(ErrReadOnly, "mqfs did not create this store, so it is read-only; to write it, stop its broker and give --writable")
 	}
 	return s, s.checkExtras()
 }
@@ -122,7 +126,7 @@ func (s *Store) openPools(spare vfs.FS) {
 }
 
 func (s *Store) newIndex() *keyindex.Index {
-	return keyindex.New(s.indexFiles, s.path(indexDir), s.settings.indexShape())
+	return keyindex.New(s.indexFiles, s.path(indexDir), s.path(sumsDir), s.settings.indexShape())
 }
 
 func (s *Store) openToRead(o Options) error {
@@ -239,9 +243,13 @@ func (s *Store) lock() (io.Closer, error) {
 	lock, err := s.disk.Lock(s.path(lockFile))
 	switch {
 	case errors.Is(err, vfs.ErrLocked):
-		return nil, refuse(ErrLocked, "the store %s is in use by another mqfs or a broker; stop that, or mount with --read-only", s.dir)
+		return nil, fmt.Errorf("%w, or mount with --read-only", s.inUse())
 	case errors.Is(err, fs.ErrPermission):
 		return nil, fmt.Errorf("%w; mount as the store's owner, or with --read-only", err)
 	}
 	return lock, err
+}
+
+func (s *Store) inUse() error {
+	return refuse(ErrLocked, "the store %s is in use by another mqfs or a broker; stop that", s.dir)
 }

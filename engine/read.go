@@ -129,7 +129,9 @@ func (s *Store) read(v *queueView, span Span, b *Batch) (layout.QueueOffset, err
 			}
 			return offset, s.damagedMessage(v, offset, e.LogOffset, err)
 		}
-		b.Items, data = append(b.Items, Item{Record: r, Code: e.TagCode}), data[e.Size:]
+		if data = data[e.Size:]; !r.Placeholder() {
+			b.Items = append(b.Items, Item{Record: r, Code: e.TagCode})
+		}
 	}
 	return span.From + layout.QueueOffset(count), nil
 }

@@ -10,7 +10,6 @@ import (
 
 	"mqfs/engine/internal/keyindex"
 	"mqfs/internal/brokerjson"
-	"mqfs/internal/vfs"
 	"mqfs/layout"
 )
 
@@ -45,6 +44,9 @@ func (s *Store) recover(c *census) error {
 	}
 	if err != nil {
 		return err
+	}
+	if s.repairing != nil {
+		s.repairing.damage, s.repairing.lost = r.damage, r.lost
 	}
 	s.noteMissingSegments(c, s.end)
 	for _, d := range r.damage {
@@ -99,6 +101,8 @@ func (s *Store) addTopic(name string, row topicRow) *topic {
 // resume goes on from the last checkpoint.
 func (s *Store) resume(c *census, buried map[string]layout.LogOffset) (*replay, error) {
 	switch st := c.state; {
+	case s.repairing != nil:
+		return nil, rebuildBecause("a repair was asked for")
 	case st == nil && c.rows[storeKey].Store == nil:
 		return nil, rebuildBecause("mqfs has not written this store before")
 	case st == nil:
@@ -224,8 +228,10 @@ func (s *Store) knownPositions(c *census) (map[*queue]position, error) {
 
 // settleLog cuts what follows the last sound record, and makes the rest durable.
 func (s *Store) settleLog(c *census, r *replay) error {
-	if err := s.saveCut(); err != nil {
+	if copied, err := s.copyOut(cutDir, s.end, wholeLog); err != nil {
 		return err
+	} else if copied != "" {
+		s.note("cut a torn tail at log offset %d, which had not been synced; a copy is in %s", s.end, copied)
 	}
 	if err := s.log.Cut(s.end); err != nil {
 		return err
@@ -239,34 +245,6 @@ func (s *Store) settleLog(c *census, r *replay) error {
 		return err
 	}
 	s.w.syncer.synced = s.end
-	return nil
-}
-
-// saveCut copies out whatever lies after the log's end.
-func (s *Store) saveCut() error {
-	path := s.path(cutDir, fmt.Sprintf("%s-%d", layout.FileName(int64(s.end)), s.now().UnixMilli()))
-	var copied vfs.File
-	var size int64
-	err := s.log.Remains(s.end, func(b []byte, at layout.LogOffset) (err error) {
-		if copied == nil {
-			if err := vfs.MkdirAll(s.w.spare, s.path(cutDir)); err != nil {
-				return err
-			}
-			if copied, err = s.w.spare.Open(path, vfs.Create); err != nil {
-				return err
-			}
-		}
-		size += int64(len(b))
-		_, err = copied.WriteAt(b, int64(at-s.end))
-		return err
-	})
-	if copied == nil {
-		return err
-	}
-	if err := errors.Join(err, copied.Sync(), copied.Close(), s.disk.SyncDir(s.path(cutDir))); err != nil {
-		return err
-	}
-	s.note("cut a torn tail of %s at log offset %d, which had not been synced; a copy is in %s", sizeText(size), s.end, s.relative(path))
 	return nil
 }
 

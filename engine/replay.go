@@ -32,6 +32,7 @@ type replay struct {
 	hashes  []int32
 
 	damage []damage
+	lost   []lostMessage
 	ends   map[layout.LogOffset]layout.LogOffset // of the last record in each segment
 }
 
@@ -216,7 +217,7 @@ func (r *replay) topicOf(record layout.Record) (*topic, error) {
 	name, at := string(record.Topic()), record.LogOffset()
 	since := r.buried[name]
 	switch {
-	case at < since:
+	case at < since || name == layout.PaddingTopic:
 		return nil, nil
 	case r.known == nil:
 		return nil, rebuildBecause("the log has messages of %q, which is not among the topics", name)
@@ -346,9 +347,21 @@ func (r *replay) lose(u *run, next layout.QueueOffset) error {
 				e = lostEntry(max(after[0].from, e.LogOffset))
 			}
 		}
-		r.add(u, e, u.Stored, 0)
+		r.addLost(u, e)
 	}
 	return nil
+}
+
+// lostMessage is a message that lay in the damage, at its entry or no earlier.
+type lostMessage struct {
+	q      *queue
+	offset layout.QueueOffset
+	at     layout.LogOffset
+}
+
+func (r *replay) addLost(u *run, e layout.Entry) {
+	r.lost = append(r.lost, lostMessage{u.q, u.Next, e.LogOffset})
+	r.add(u, e, u.Stored, 0)
 }
 
 // keepLostEnds does the same for the damaged messages that end a queue, which no later record gives away.
@@ -375,7 +388,7 @@ func (r *replay) keepLostEnds() error {
 			if !r.damaged(e) || e.LogOffset < max(u.Last.LogOffset, q.topic.since) {
 				break
 			}
-			r.add(u, e, u.Stored, 0)
+			r.addLost(u, e)
 		}
 	}
 	return nil

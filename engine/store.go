@@ -44,6 +44,8 @@ const (
 	syncedFile  = "mqfs/synced"
 	reserveFile = "mqfs/reserve"
 	marksDir    = "mqfs/marks"
+	damagedDir  = "mqfs/damaged"
+	sumsDir     = "mqfs/index"
 	cutDir      = "mqfs/cut"
 )
 
@@ -67,7 +69,8 @@ type Store struct {
 	log   *commitlog.Log
 	index *keyindex.Index // nil when it is off
 
-	groups groups
+	groups    groups
+	repairing *repair // set if Repair opened the store
 
 	w *writer   // nil when read-only
 	f *follower // nil when writable

@@ -132,8 +132,11 @@ func (t *table) queue(name Queue, epoch Epoch) (*queue, error) {
 	return topic.queues[name.ID], nil
 }
 
-// live reports whether a record has not been deleted.
-func (t *table) live(r layout.Record) bool {
+// live reports whether a record has been neither deleted nor lost.
+func (t *table) live(r layout.Record) bool { return !r.Placeholder() && t.holds(r) }
+
+// holds reports whether a record has not been deleted.
+func (t *table) holds(r layout.Record) bool {
 	topic, at := t.topics[string(r.Topic())], r.LogOffset()
 	if topic == nil || at < max(t.start, topic.since) || at >= t.end {
 		return false

@@ -21,7 +21,7 @@ type command struct {
 
 type action func(operand string, con console) error
 
-var commands = []command{mountCommand, unmountCommand}
+var commands = []command{mountCommand, unmountCommand, checkCommand, repairCommand}
 
 const overviewExamples = `  mqfs mount --daemon ~/mq
   mkdir ~/mq/topics/orders

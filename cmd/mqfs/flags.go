@@ -81,6 +81,10 @@ func (f *configFlags) addLocation() {
 // addAccess adds the flags that say whether the store may be written.
 func (f *configFlags) addAccess() {
 	f.flags.BoolVar(&f.readOnly, "read-only", false, "change nothing, and follow whoever writes the store")
+	f.addWritable()
+}
+
+func (f *configFlags) addWritable() {
 	f.flags.BoolVar(&f.writable, "writable", false, "write even a store that mqfs did not create")
 }
 

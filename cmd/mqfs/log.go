@@ -1,17 +1,11 @@
 package main
 
 import (
-	"fmt"
 	"io"
 	"log/slog"
 	"log/syslog"
 	"sync"
-	"time"
-
-	"github.com/dustin/go-humanize"
 )
-
-const progressInterval = 2 * time.Second
 
 // logOutput is where the log goes: standard error at first, and syslog once the daemon has detached.
 type logOutput struct {
@@ -36,16 +30,5 @@ func (o *logOutput) useSyslog() {
 	o.to = io.Discard
 	if system, err := syslog.New(syslog.LOG_DAEMON|syslog.LOG_NOTICE, "mqfs"); err == nil {
 		o.to = system
-	}
-}
-
-// logProgress returns a listener that tells of a pass over the log only once it has become a long one.
-func logProgress(log *slog.Logger, now func() time.Time) func(done, total int64) {
-	last := now()
-	return func(done, total int64) {
-		if now().Sub(last) >= progressInterval {
-			last = now()
-			log.Info(fmt.Sprintf("reading the log: %s of %s", humanize.IBytes(uint64(done)), humanize.IBytes(uint64(total))))
-		}
 	}
 }

@@ -71,7 +71,7 @@ func mount(dir string, c config, background bool, con console) error {
 	slog.SetDefault(log) // for libraries that use the log package
 
 	options := c.engineOptions()
-	options.Log, options.Progress = log, logProgress(log, time.Now)
+	options.Log, options.Progress = log, showProgress(con.err, log)
 	store, err := engine.Open(c.store, options)
 	if err != nil {
 		return err

@@ -1,18 +1,25 @@
 package commitlog
 
 import (
+	"errors"
+
 	"mqfs/layout"
 )
 
-// Remains calls visit with all that is not zeros at or after end, in order.
-func (l *Log) Remains(end layout.LogOffset, visit func(b []byte, at layout.LogOffset) error) error {
+// Data calls visit, in order, with all in a stretch of the log that is not zeros.
+func (l *Log) Data(from, to layout.LogOffset, visit func(b []byte, at layout.LogOffset) error) error {
 	for _, base := range l.Segments() {
-		if base < l.Base(end) {
+		if base < l.Base(from) || base >= to {
 			continue
 		}
 		run, _ := l.run(base)
-		err := run.Data(int64(max(base, end)), func(b []byte, at int64) error { return visit(b, layout.LogOffset(at)) })
-		if err != nil {
+		err := run.Data(int64(max(base, from)), func(b []byte, at int64) error {
+			if at >= int64(to) {
+				return errFound
+			}
+			return visit(b[:min(int64(len(b)), int64(to)-at)], layout.LogOffset(at))
+		})
+		if err != nil && !errors.Is(err, errFound) {
 			return err
 		}
 	}

@@ -37,7 +37,7 @@ func (x *Index) Reserve(n int, now time.Time) error {
 		}
 		last.Name = x.spares[i]
 		take := min(need, int64(x.shape.Entries-1))
-		err := x.pool.Create(x.Path(last.Name), x.shape.FileSize())
+		err := errors.Join(x.pool.Create(x.Path(last.Name), x.shape.FileSize()), x.pool.Create(x.sumsPath(last.Name), sumsSize(x.shape)))
 		if err == nil {
 			_, err = x.allocate(last.Name, 0, x.shape.EntryAt(1+int32(take)))
 		}
@@ -51,7 +51,11 @@ func (x *Index) Reserve(n int, now time.Time) error {
 
 func (x *Index) allocate(name string, from, need int64) (int64, error) {
 	ahead := min(max((need-x.shape.EntryAt(0))/4, 4<<10), 4<<20)
-	return x.pool.Allocate(x.Path(name), from, need, min(need+ahead, x.shape.FileSize()))
+	end, err := x.pool.Allocate(x.Path(name), from, need, min(need+ahead, x.shape.FileSize()))
+	if err == nil {
+		_, err = x.pool.Allocate(x.sumsPath(name), sumAt(x.shape, from), min(sumAt(x.shape, end)+1, sumsSize(x.shape)), 0)
+	}
+	return end, err
 }
 
 // nameAfter names a file for the time, but after the previous one even if the clock has gone back.
@@ -66,7 +70,7 @@ func nameAfter(previous string, now time.Time) string {
 // RemoveSpares removes the files that were reserved and never used.
 func (x *Index) RemoveSpares() error {
 	for len(x.spares) > 0 {
-		if err := x.pool.Remove(x.Path(x.spares[len(x.spares)-1])); err != nil {
+		if err := x.remove(x.spares[len(x.spares)-1]); err != nil {
 			return err
 		}
 		x.spares = x.spares[:len(x.spares)-1]
@@ -116,15 +120,16 @@ func (x *Index) add(keys []Key) error {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	f := &x.files[len(x.files)-1]
-	if err := x.loadSlots(f.Name); err != nil {
+	if err := x.loadSlots(*f); err != nil {
 		return err
 	}
 	at := x.shape.EntryAt(f.Header.Next)
-	x.buf = x.buf[:0]
+	x.buf, x.sums = x.buf[:0], x.sums[:0]
 	for _, k := range keys {
 		slot, n := x.shape.Slot(k.Hash), f.Header.Next
-		x.buf = f.Header.Add(k.Hash, k.LogOffset, k.Stored, x.slots.get(slot)).Append(x.buf)
+		e := f.Header.Add(k.Hash, k.LogOffset, k.Stored, x.slots.get(slot))
+		x.buf, x.sums = e.Append(x.buf), append(x.sums, entrySum(e, n))
 		x.slots.set(slot, n)
 	}
-	return x.pool.WriteAt(x.Path(f.Name), x.buf, at)
+	return errors.Join(x.pool.WriteAt(x.Path(f.Name), x.buf, at), x.pool.WriteAt(x.sumsPath(f.Name), x.sums, sumAt(x.shape, at)))
 }

@@ -8,53 +8,41 @@ import (
 	"slices"
 	"sort"
 
-	"mqfs/internal/vfs"
 	"mqfs/layout"
 )
 
 // PageSize is about the most offsets that Find returns.
 const PageSize = 16 << 10
 
-// chains reads the entries of one open file.
-type chains struct {
-	file  vfs.File
-	shape layout.IndexShape
-	buf   [layout.IndexEntrySize]byte
+// Query asks for the offsets from From up to To that have one of Hashes.
+type Query struct {
+	Hashes   []int32 // sorted
+	From, To layout.LogOffset
+	// Scan stands in for damaged entries. It visits the records of a stretch of the log, in order,
+	// that have one of Hashes, and reports whether visit asked for more.
+	Scan func(from, to layout.LogOffset, visit func(layout.LogOffset) bool) (bool, error)
 }
 
-func (c *chains) read(n int32) (layout.IndexEntry, error) {
-	_, err := c.file.ReadAt(c.buf[:], c.shape.EntryAt(n))
-	return layout.ParseIndexEntry(c.buf[:]), err
-}
-
-// entry reads entry n, which has to belong to the chain of a slot.
-func (c *chains) entry(slot, n int32) (layout.IndexEntry, error) {
-	if n < 1 || n >= c.shape.Entries {
-		return layout.IndexEntry{}, ErrInconsistent
-	}
-	e, err := c.read(n)
-	if err == nil && (c.shape.Slot(e.Hash) != slot || e.Previous < 0 || e.Previous >= n) {
-		err = ErrInconsistent
-	}
-	return e, err
+// Wants reports whether an entry answers the query.
+func (q Query) Wants(hash int32, at layout.LogOffset) bool {
+	_, wanted := slices.BinarySearch(q.Hashes, hash)
+	return wanted && at >= q.From && at < q.To
 }
 
 // search is one lookup in one file.
 type search struct {
-	chains
-	index    *Index
-	name     string
-	next     int32
-	hashes   []int32 // sorted
-	from, to layout.LogOffset
+	*chains
+	Query
+	File
+	index *Index
 }
 
 // inFile runs a search. A file that has just been removed holds nothing.
-func (x *Index) inFile(f File, hashes []int32, from, to layout.LogOffset, run func(*search) error) error {
-	err := x.pool.With(x.Path(f.Name), func(file vfs.File) error {
-		shape := x.Shape()
-		return run(&search{chains{file: file, shape: shape}, x, f.Name, min(f.Header.Next, shape.Entries), hashes, from, to})
-	})
+func (x *Index) inFile(f File, q Query, run func(*search) error) error {
+	if f.Header.Next <= 1 || f.Header.LastOffset < q.From || f.Header.FirstOffset >= q.To {
+		return nil
+	}
+	err := x.withChains(f.Name, func(c *chains) error { return run(&search{c, q, f, x}) })
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
@@ -73,24 +61,23 @@ func (s *search) head(slot int32) (int32, error) {
 	x := s.index
 	x.mu.RLock()
 	defer x.mu.RUnlock()
-	if x.slots != nil && x.files[len(x.files)-1].Name == s.name {
+	if x.slots != nil && x.files[len(x.files)-1].Name == s.Name {
 		return x.slots.get(slot), nil
 	}
-	_, err := s.file.ReadAt(s.buf[:layout.IndexSlotSize], s.shape.SlotAt(slot))
-	return slotValue(s.buf[:], 0), err
+	return s.slot(slot)
 }
 
 // walk follows the chain of each hash, newest first, until visit returns false.
 func (s *search) walk(visit func(layout.LogOffset) bool) (finished bool, err error) {
-	for _, hash := range s.hashes {
+	for _, hash := range s.Hashes {
 		slot := s.shape.Slot(hash)
 		n, err := s.head(slot)
 		for n != 0 && err == nil {
 			var e layout.IndexEntry
-			if e, err = s.entry(slot, n); err != nil || e.LogOffset < s.from {
+			if e, err = s.entry(slot, n); err != nil || e.LogOffset < s.From {
 				break
 			}
-			if e.Hash == hash && e.LogOffset < s.to && !visit(e.LogOffset) {
+			if e.Hash == hash && e.LogOffset < s.To && !visit(e.LogOffset) {
 				return false, nil
 			}
 			n = e.Previous
@@ -103,42 +90,48 @@ func (s *search) walk(visit func(layout.LogOffset) bool) (finished bool, err err
 }
 
 // sweep reads the entries in order, which needs no chain, until visit returns false.
+// In place of damaged ones it scans the log between their sound neighbours.
 func (s *search) sweep(visit func(layout.LogOffset) bool) (err error) {
-	n := 1 + int32(sort.Search(int(s.next-1), func(i int) bool {
+	next := min(s.Header.Next, s.shape.Entries)
+	n := 1 + int32(sort.Search(int(next-1), func(i int) bool {
 		e, readErr := s.read(int32(i + 1))
-		err = errors.Join(err, readErr)
-		return e.LogOffset >= s.from
+		return readErr != nil || e.LogOffset >= s.From // a damaged one only makes the sweep start earlier
 	}))
-	buf := make([]byte, 4096*layout.IndexEntrySize)
-	for n < s.next && err == nil {
-		b := buf[:min(len(buf), int(s.next-n)*layout.IndexEntrySize)]
-		_, err = s.file.ReadAt(b, s.shape.EntryAt(n))
-		for ; len(b) > 0 && err == nil; b, n = b[layout.IndexEntrySize:], n+1 {
-			e := layout.ParseIndexEntry(b)
-			if _, wanted := slices.BinarySearch(s.hashes, e.Hash); wanted && e.LogOffset >= s.from && e.LogOffset < s.to && !visit(e.LogOffset) {
-				return nil
-			}
+	last, more, damaged := s.Header.FirstOffset, true, false
+	mend := func(upTo layout.LogOffset) {
+		if damaged {
+			more, err = s.Scan(last, min(upTo+1, s.To), visit)
 		}
 	}
-	return err
+	readErr := s.each(max(n-1, 1), next, func(_ int32, e layout.IndexEntry, sound bool) bool {
+		if sound {
+			if mend(e.LogOffset); more && s.Wants(e.Hash, e.LogOffset) {
+				more = visit(e.LogOffset)
+			}
+			last = e.LogOffset
+		}
+		damaged = !sound
+		return more && err == nil
+	})
+	if more && err == nil {
+		mend(s.Header.LastOffset)
+	}
+	return errors.Join(readErr, err)
 }
 
-// Find returns, in order and each once, the first offsets from from up to to that have one of the sorted hashes.
+// Find returns, in order and each once, the first offsets that answer a query.
 //
 // Chains run newest first, so a page of a busy key would cost a walk over all later
 // pages. Such a key is dense enough to be found by reading the entries in order.
-func (x *Index) Find(hashes []int32, from, to layout.LogOffset) ([]layout.LogOffset, error) {
+func (x *Index) Find(q Query) ([]layout.LogOffset, error) {
 	var found []layout.LogOffset
 	for _, f := range x.Files() {
-		if f.Header.Next <= 1 || f.Header.LastOffset < from {
-			continue
-		}
 		earlier := len(found)
 		collect := func(at layout.LogOffset) bool {
 			found = append(found, at)
 			return len(found)-earlier < PageSize
 		}
-		err := x.inFile(f, hashes, from, to, func(s *search) error {
+		err := x.inFile(f, q, func(s *search) error {
 			if finished, err := s.walk(collect); finished || err != nil && !errors.Is(err, ErrInconsistent) {
 				return err
 			}
@@ -156,17 +149,14 @@ func (x *Index) Find(hashes []int32, from, to layout.LogOffset) ([]layout.LogOff
 	return slices.Compact(found), nil
 }
 
-// Any reports whether accept takes an offset from from up to to that has one of the sorted hashes. It tries new ones first.
-func (x *Index) Any(hashes []int32, from, to layout.LogOffset, accept func(layout.LogOffset) bool) (found bool, err error) {
+// Any reports whether accept takes an offset that answers a query. It tries new ones first.
+func (x *Index) Any(q Query, accept func(layout.LogOffset) bool) (found bool, err error) {
 	visit := func(at layout.LogOffset) bool {
 		found = accept(at)
 		return !found
 	}
 	for _, f := range slices.Backward(x.Files()) {
-		if f.Header.Next <= 1 || f.Header.LastOffset < from {
-			continue
-		}
-		err = x.inFile(f, hashes, from, to, func(s *search) error {
+		err = x.inFile(f, q, func(s *search) error {
 			if _, err := s.walk(visit); !errors.Is(err, ErrInconsistent) {
 				return err
 			}
@@ -179,17 +169,19 @@ func (x *Index) Any(hashes []int32, from, to layout.LogOffset, accept func(layou
 	return found, err
 }
 
-// Entries reads up to limit entries of a file, from number n on.
-func (x *Index) Entries(f File, n int32, limit int) ([]layout.IndexEntry, error) {
-	shape := x.Shape()
-	entries := make([]layout.IndexEntry, max(min(limit, int(min(f.Header.Next, shape.Entries)-n)), 0))
-	raw := make([]byte, len(entries)*layout.IndexEntrySize)
-	err := x.pool.With(x.Path(f.Name), func(file vfs.File) error {
-		_, err := file.ReadAt(raw, shape.EntryAt(n))
-		return err
+// Entries reads up to limit entries of a file, from number n on. It stops before a damaged one, with ErrInconsistent.
+func (x *Index) Entries(f File, n int32, limit int) (entries []layout.IndexEntry, err error) {
+	var damaged error
+	err = x.withChains(f.Name, func(c *chains) error {
+		to := int32(min(int(n)+limit, int(min(f.Header.Next, c.shape.Entries))))
+		return c.each(n, to, func(_ int32, e layout.IndexEntry, sound bool) bool {
+			if !sound {
+				damaged = ErrInconsistent
+				return false
+			}
+			entries = append(entries, e)
+			return true
+		})
 	})
-	for i := range entries {
-		entries[i] = layout.ParseIndexEntry(raw[i*layout.IndexEntrySize:])
-	}
-	return entries, x.explainShort(f, err)
+	return entries, errors.Join(x.explainShort(f, err), damaged)
 }

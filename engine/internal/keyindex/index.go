@@ -6,6 +6,7 @@
 package keyindex
 
 import (
+	"errors"
 	"path/filepath"
 	"slices"
 	"sync"
@@ -30,23 +31,25 @@ type Key struct {
 // Index is the files of one store. Lookups may run concurrently with anything.
 // The caller orders Reserve and Add, and orders Persist and RemoveBefore.
 type Index struct {
-	pool *segment.Pool
-	dir  string
+	pool    *segment.Pool
+	dir     string
+	sumsDir string
 
-	saving sync.Mutex // held while slots are written out; taken before mu
-	spares []string   // empty files that Reserve made for when the newest is full
-	room   int64      // where the newest file's disk space is known to end
-	buf    []byte
+	saving    sync.Mutex // held while slots are written out; taken before mu
+	spares    []string   // empty files that Reserve made for when the newest is full
+	room      int64      // where the newest file's disk space is known to end
+	buf, sums []byte
 
-	mu    sync.RWMutex
-	shape layout.IndexShape
-	files []File
-	slots *slotTable // of the newest file, once it has been added to
+	mu      sync.RWMutex
+	shape   layout.IndexShape
+	files   []File
+	checked bool       // whether the check bytes are kept up
+	slots   *slotTable // of the newest file, once it has been added to
 }
 
-// New returns an index of the files in dir, without reading them. See Load.
-func New(pool *segment.Pool, dir string, shape layout.IndexShape) *Index {
-	return &Index{pool: pool, dir: dir, shape: shape}
+// New returns an index of the files in dir, with their check bytes in sumsDir, without reading them. See Load and Restore.
+func New(pool *segment.Pool, dir, sumsDir string, shape layout.IndexShape) *Index {
+	return &Index{pool: pool, dir: dir, sumsDir: sumsDir, shape: shape}
 }
 
 // Path returns where a file lies.
@@ -90,8 +93,19 @@ func (x *Index) Load() error {
 	}
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	x.files = files
+	x.files, x.checked = files, false
 	return nil
+}
+
+// Trust is Load for an index that mqfs writes: it takes the files of a checkpoint, and reads them with their check bytes.
+func (x *Index) Trust(files []File) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	x.files, x.checked = files, true
+}
+
+func (x *Index) remove(name string) error {
+	return errors.Join(x.pool.Remove(x.Path(name)), x.pool.Remove(x.sumsPath(name)))
 }
 
 // Files returns the files, oldest first.
@@ -126,7 +140,7 @@ func (x *Index) RemoveBefore(start layout.LogOffset) error {
 		oldest := x.files[0]
 		x.files = x.files[1:]
 		x.mu.Unlock()
-		if err := x.pool.Remove(x.Path(oldest.Name)); err != nil {
+		if err := x.remove(oldest.Name); err != nil {
 			return err
 		}
 	}

@@ -76,10 +76,10 @@ func (c *chains) fits(h layout.IndexHeader) bool {
 		return false
 	}
 	slot := c.shape.Slot(last.Hash)
-	if _, err := c.file.ReadAt(c.buf[:layout.IndexSlotSize], c.shape.SlotAt(slot)); err != nil {
+	n, err := c.slot(slot)
+	if err != nil {
 		return false
 	}
-	n := slotValue(c.buf[:], 0)
 	for n >= h.Next { // a live writer may have added more
 		e, err := c.entry(slot, n)
 		if err != nil {

@@ -5,14 +5,15 @@ import (
 	"errors"
 	"slices"
 
+	"mqfs/engine/internal/segment"
 	"mqfs/internal/vfs"
 	"mqfs/layout"
 )
 
 const slotsPerPage = 1024
 
-// ErrInconsistent means that the files do not hold what a checkpoint says, and have to be rebuilt.
-var ErrInconsistent = errors.New("the Index does not match the last checkpoint")
+// ErrInconsistent means that the files do not hold what was written to them.
+var ErrInconsistent = errors.New("the Index does not agree with itself or with the last checkpoint")
 
 // slotTable is a file's slots in their stored form, with the pages that differ from the file.
 type slotTable struct {
@@ -42,17 +43,30 @@ func (t *slotTable) set(slot, n int32) {
 	t.dirty[slot/slotsPerPage] = true
 }
 
-// loadSlots needs mu held for writing.
-func (x *Index) loadSlots(name string) error {
+// loadSlots needs mu held for writing. New entries would vouch for a damaged slot, so it finds those again.
+func (x *Index) loadSlots(f File) error {
 	if x.slots != nil {
 		return nil
 	}
 	t := newSlotTable(x.shape)
-	if err := x.pool.ReadAt(x.Path(name), t.raw, x.shape.SlotAt(0)); err != nil {
-		return err
+	sound, err := x.readSlots(f.Name, t.raw, 0)
+	if err == nil && !sound {
+		clear(t.raw)
+		err = x.pool.With(x.Path(f.Name), func(file vfs.File) error {
+			c := chains{file: file, shape: x.shape}
+			return c.each(1, f.Header.Next, func(n int32, e layout.IndexEntry, _ bool) bool {
+				t.set(x.shape.Slot(e.Hash), n)
+				return true
+			})
+		})
+		for page := range t.dirty {
+			t.dirty[page] = true
+		}
 	}
-	x.slots = t
-	return nil
+	if err == nil {
+		x.slots = t
+	}
+	return err
 }
 
 // rewind sets each slot in raw, which starts at slot first, to its newest entry before next.
@@ -114,7 +128,7 @@ func (x *Index) Persist(upTo File) error {
 		if newer {
 			x.markDirty(t, first, page)
 		}
-		if err := x.pool.WriteAt(x.Path(upTo.Name), raw, x.shape.SlotAt(int32(first*slotsPerPage))); err != nil {
+		if err := x.writeSlots(upTo.Name, raw, int32(first*slotsPerPage)); err != nil {
 			return err
 		}
 	}
@@ -164,18 +178,27 @@ func (x *Index) Restore(files []File, start layout.LogOffset, clean bool) error 
 		return f.Header.LastOffset < start && !slices.Contains(names, f.Name)
 	})
 	for _, f := range files {
-		if info, err := x.pool.FS().Stat(x.Path(f.Name)); err != nil || info.Size != x.shape.FileSize() {
-			return ErrInconsistent
+		for path, size := range map[string]int64{x.Path(f.Name): x.shape.FileSize(), x.sumsPath(f.Name): sumsSize(x.shape)} {
+			if info, err := x.pool.FS().Stat(path); err != nil || info.Size != size {
+				return ErrInconsistent
+			}
 		}
+	}
+	sums, err := segment.ReadDir(x.pool.FS(), x.sumsDir)
+	if err != nil {
+		return err
+	}
+	for _, e := range sums {
+		names = append(names, e.Name)
 	}
 	for _, name := range names {
 		if !slices.ContainsFunc(files, func(f File) bool { return f.Name == name }) {
-			if err := x.pool.Remove(x.Path(name)); err != nil {
+			if err := x.remove(name); err != nil {
 				return err
 			}
 		}
 	}
-	x.files, x.slots, x.spares, x.room = files, nil, nil, 0
+	x.files, x.slots, x.spares, x.room, x.checked = files, nil, nil, 0, true
 	for i, f := range files {
 		saved, err := x.readHeader(f.Name)
 		if err != nil {
@@ -191,21 +214,37 @@ func (x *Index) Restore(files []File, start layout.LogOffset, clean bool) error 
 }
 
 // restore rewinds a file's slots on disk, before the entries they lead through are written over.
+// A crash can keep a slot and lose its check byte, or the reverse; then the slots are found again.
 func (x *Index) restore(f File) error {
 	const step = 64 * slotsPerPage
 	buf := make([]byte, min(step, x.shape.Slots)*layout.IndexSlotSize)
 	for first := int32(0); first < x.shape.Slots; first += step {
 		raw := buf[:min(step, x.shape.Slots-first)*layout.IndexSlotSize]
-		if err := x.pool.ReadAt(x.Path(f.Name), raw, x.shape.SlotAt(first)); err != nil {
+		sound, err := x.readSlots(f.Name, raw, first)
+		if err != nil {
 			return err
+		}
+		if !sound {
+			return x.refindSlots(f)
 		}
 		changed, err := x.rewind(f.Name, raw, first, f.Header.Next)
 		if changed && err == nil {
-			err = x.pool.WriteAt(x.Path(f.Name), raw, x.shape.SlotAt(first))
+			err = x.writeSlots(f.Name, raw, first)
 		}
 		if err != nil {
 			return err
 		}
+	}
+	return x.saveHeader(f)
+}
+
+func (x *Index) refindSlots(f File) error {
+	defer func() { x.slots = nil }()
+	if err := x.loadSlots(f); err != nil {
+		return err
+	}
+	if err := x.writeSlots(f.Name, x.slots.raw, 0); err != nil {
+		return err
 	}
 	return x.saveHeader(f)
 }
