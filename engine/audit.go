@@ -30,7 +30,7 @@ func (s *Store) audit(c *census) error {
 	}
 	a := audit{s, c, live}
 	if len(c.segments) == 0 {
-		s.note("%s has no segments, so there are no messages yet; if there should be, complete the copy, "+
+		s.note("%s has no segments at the time of mounting; if it should, complete the copy, "+
 			"or give --config a broker.conf with storePathCommitLog", s.logDirs[0])
 		return nil
 	}
