@@ -34,13 +34,17 @@ type sandbox struct {
 	t       failer
 	dir     string
 	daemons map[string]*daemon // by mount point, as the test spelt it
+
+	launcher  []string      // if set, the command that mount runs in place of the binary
+	extraTime time.Duration // added to daemonLimit
 }
 
 // daemon is a running mqfs mount.
 type daemon struct {
 	*exec.Cmd
-	log  bytes.Buffer // complete once done
-	done chan struct{}
+	log   bytes.Buffer // complete once done
+	done  chan struct{}
+	quiet bool // its complaints are expected, so they are not logged
 }
 
 // newSandbox gives a Go test a sandbox that lasts as long as it does.
@@ -80,9 +84,20 @@ func (s *sandbox) bash(code string, args ...string) string {
 	return string(output)
 }
 
+// must fails the test on an error.
+func (s *sandbox) must(err error) {
+	if err != nil {
+		s.t.Fatalf("%v", err)
+	}
+}
+
 // mount runs mqfs mount in the foreground, on ./store unless args say otherwise, and returns what it said once it serves.
 func (s *sandbox) mount(args ...string) string {
-	d := &daemon{Cmd: exec.Command(binary, append([]string{"mount"}, args...)...), done: make(chan struct{})}
+	launcher := s.launcher
+	if launcher == nil {
+		launcher = []string{binary}
+	}
+	d := &daemon{Cmd: exec.Command(launcher[0], slices.Concat(launcher[1:], []string{"mount"}, args)...), done: make(chan struct{})}
 	d.Dir, d.Env, d.Stderr = s.dir, s.environment(), &d.log // HOME makes ./store the default
 	d.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGTERM}
 	stdout, err := d.StdoutPipe()
@@ -92,7 +107,7 @@ func (s *sandbox) mount(args ...string) string {
 	if err != nil {
 		s.t.Fatalf("%v", err)
 	}
-	watchdog := time.AfterFunc(daemonLimit, func() { _ = d.Process.Kill() })
+	watchdog := time.AfterFunc(daemonLimit+s.extraTime, func() { _ = d.Process.Kill() })
 
 	said, ready := "", false
 	for lines := bufio.NewScanner(stdout); !ready && lines.Scan(); {
@@ -143,7 +158,7 @@ func (s *sandbox) expectEnd(dir string, code int) {
 	d := s.daemon(dir)
 	<-d.done
 	delete(s.daemons, dir)
-	if d.log.Len() > 0 {
+	if d.log.Len() > 0 && (!d.quiet || d.ProcessState.ExitCode() != code) {
 		s.t.Logf("the daemon of %s said:\n%s", dir, &d.log)
 	}
 	if d.ProcessState.ExitCode() != code {
