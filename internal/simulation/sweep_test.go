@@ -1,0 +1,124 @@
+package simulation
+
+import (
+	"fmt"
+	"slices"
+	"syscall"
+	"testing"
+	"testing/synctest"
+
+	"mqfs/internal/vfs/memfs"
+)
+
+// A failure is a way for a disk call to go wrong.
+type failure struct {
+	name  string
+	kinds []memfs.Kind // of the calls that it can strike; nil is all
+	err   func(memfs.Op) error
+}
+
+var failures = []failure{
+	{"EIO", nil, func(memfs.Op) error { return syscall.EIO }},
+	{
+		"ENOSPC",
+		[]memfs.Kind{memfs.OpCreate, memfs.OpMkdir, memfs.OpRename, memfs.OpWrite, memfs.OpTruncate, memfs.OpAllocate, memfs.OpSync, memfs.OpSyncDir},
+		func(memfs.Op) error { return syscall.ENOSPC },
+	},
+	{"a short write", []memfs.Kind{memfs.OpWrite}, func(op memfs.Op) error { return memfs.ShortWrite{N: int(op.Length / 2), Err: syscall.ENOSPC} }},
+}
+
+func (f failure) strikes(op memfs.Op) bool {
+	return f.kinds == nil || slices.Contains(f.kinds, op.Kind)
+}
+
+const sweepSeed = 2
+
+// tour creates a store, loses power, recovers, takes every action and stops. It goes on past errors.
+func (w *world) tour() {
+	if w.start() {
+		for _, a := range actions[:5] {
+			w.act(a, 0, 0)
+		}
+	}
+	if w.faults == 0 {
+		w.crash(powerCut)
+		if w.start() {
+			w.act(actions[0], 1, 0)
+			for _, a := range actions {
+				w.act(a, 0, 0)
+				if a.name == "remove a queue file" || a.name == "remove a segment" {
+					w.act(actions[0], 0, 0)
+				}
+			}
+		}
+	}
+	w.stop()
+}
+
+// trial is a tour in which one call fails.
+type trial struct {
+	failure
+	call    int
+	op      memfs.Op
+	forGood bool // so do all later ones that can
+	ending  blow
+}
+
+func (tr trial) String() string {
+	return fmt.Sprintf("%s at call %d (%s %s), for good: %v, then a %v", tr.name, tr.call, tr.op.Kind, tr.op.Path, tr.forGood, tr.ending)
+}
+
+func (tr trial) run(w *world) {
+	calls := 0
+	w.fault = func(op memfs.Op) error {
+		if calls++; calls < tr.call || calls > tr.call && !tr.forGood || !tr.strikes(op) {
+			return nil
+		}
+		return tr.err(op)
+	}
+	w.tour()
+	require(w.faults > 0, "the call was never made")
+	// A full disk may be got round, and a failure to read or to tidy up may not matter.
+	if tr.name == "EIO" && slices.Contains([]memfs.Kind{memfs.OpWrite, memfs.OpSync, memfs.OpSyncDir, memfs.OpRename}, tr.op.Kind) {
+		require(w.errors > 0, "nobody was told")
+	}
+	w.fault = nil
+	if tr.ending == kill { // and then the power goes, with whatever that start has taken for durable
+		w.start()
+	}
+	w.crash(powerCut)
+	w.start()
+	w.check()
+}
+
+func TestEachCallFails(t *testing.T) {
+	var trials []trial
+	w, calls := newWorld(sweepSeed), 0
+	w.fault = func(op memfs.Op) error {
+		calls++
+		for _, f := range failures {
+			for i := 0; i < 4 && f.strikes(op); i++ {
+				trials = append(trials, trial{f, calls, op, i/2 == 1, blow(i % 2)})
+			}
+		}
+		return nil
+	}
+	synctest.Test(t, func(t *testing.T) {
+		if err := w.run(w.tour); err != nil {
+			t.Fatal(err)
+		}
+	})
+	stride := 1
+	if testing.Short() {
+		stride = 13
+	}
+	onEachCore(t, len(trials)/stride, func(t *testing.T, i int) {
+		synctest.Test(t, func(t *testing.T) {
+			w, tr := newWorld(sweepSeed), trials[i*stride]
+			if err := w.run(func() { tr.run(w) }); err != nil {
+				t.Errorf("%v: %v", tr, err)
+			}
+		})
+	})
+	t.Logf("%d trials over %d calls", len(trials)/stride, calls)
+}
