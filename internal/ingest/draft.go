@@ -168,7 +168,7 @@ func (d *draft) charge() {
 
 // moveToNewFile carries on in a new file that starts with the first n bytes.
 func (d *draft) moveToNewFile(n int64) error {
-	name := newID()
+	name := d.spool.newID()
 	f, err := d.spool.create(name)
 	if err != nil {
 		return err

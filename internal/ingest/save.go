@@ -64,12 +64,19 @@ func (s *Service) save(d *draft, to *destination, follows, wait bool) error {
 	if d.state == durable || d.state == written && !wait {
 		return nil
 	}
+	if _, unsound := s.spool.unsound.Load(d.file); unsound {
+		if err := d.moveToNewFile(d.size); err != nil {
+			return fmt.Errorf("saving a draft: %w", err)
+		}
+		d.state = unsaved
+	}
 	var files []string
 	if d.file != "" {
 		files = []string{d.file}
 	}
 	// An entry that replaces another must not get to the disk before its bytes, or both versions are lost.
-	if wait || d.id != "" {
+	// Nor must a held file's, or a restart would show it with holes.
+	if wait || d.id != "" || d.place != nil {
 		if err := s.spool.sync(files...); err != nil {
 			return fmt.Errorf("saving a draft: %w", err)
 		}
@@ -104,7 +111,7 @@ func (s *Service) record(d *draft, to *destination, follows bool) error {
 		if err != nil {
 			return err
 		}
-		d.id, d.from, d.follows = newID(), info.Next, follows
+		d.id, d.from, d.follows = s.spool.newID(), info.Next, follows
 	}
 	if d.file != "" {
 		d.frozen = d.size

@@ -13,9 +13,12 @@
 package ingest
 
 import (
+	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
+	"io"
 	"path/filepath"
 	"slices"
 	"sync"
@@ -50,6 +53,8 @@ type Options struct {
 	Report func(path string, err error)
 	// Manual starts no goroutine: the caller calls Settle.
 	Manual bool
+	// Random replaces the source of drafts' ids, so that a seeded run repeats. It must not fail.
+	Random io.Reader
 }
 
 // Service writes to one back end. Its methods may run concurrently.
@@ -93,7 +98,7 @@ func Open(ctx context.Context, b backend.Backend, o Options) (*Service, error) {
 		options: o,
 		ctx:     context.WithoutCancel(ctx),
 		journal: table,
-		spool:   spool{fs: o.FS, dir: filepath.Join(o.Dir, spoolName)},
+		spool:   spool{fs: o.FS, dir: filepath.Join(o.Dir, spoolName), random: cmp.Or(o.Random, rand.Reader)},
 		loading: semaphore.NewWeighted(loadBudget),
 		stop:    make(chan struct{}),
 	}

@@ -1,11 +1,12 @@
 package ingest
 
 import (
-	"crypto/rand"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"path/filepath"
+	"sync"
 	"sync/atomic"
 
 	"mqfs/internal/vfs"
@@ -28,11 +29,14 @@ const (
 
 // spool gives drafts their room: a share of memory, or a file in one directory.
 type spool struct {
-	fs  vfs.FS
-	dir string
+	fs     vfs.FS
+	dir    string
+	random io.Reader
 
 	memory  atomic.Int64
 	durable atomic.Bool // dir's own name has been synced
+	// unsound has the names of files whose sync has failed. Another would succeed without writing their pages.
+	unsound sync.Map
 }
 
 func (s *spool) newDraft() *draft { return &draft{spool: s} }
@@ -47,9 +51,9 @@ func (s *spool) reserve(n int64) bool {
 }
 
 // newID returns a name that nothing else has, in the shape of a UNIQ_KEY.
-func newID() string {
+func (s *spool) newID() string {
 	var id [idLength / 2]byte
-	_, _ = rand.Read(id[:]) // it never fails
+	_, _ = s.random.Read(id[:]) // it never fails
 	return fmt.Sprintf("%X", id)
 }
 
@@ -71,6 +75,7 @@ func (s *spool) create(name string) (vfs.File, error) {
 func (s *spool) remove(names ...string) {
 	for _, name := range names {
 		_ = s.fs.Remove(s.path(name))
+		s.unsound.Delete(name)
 	}
 }
 
@@ -88,6 +93,7 @@ func (s *spool) sync(names ...string) error {
 			return err
 		}
 		if err := errors.Join(f.Sync(), f.Close()); err != nil {
+			s.unsound.Store(name, true)
 			return err
 		}
 	}
