@@ -64,6 +64,9 @@ func MkdirAll(disk FS, path string) error {
 	if err == nil && !info.IsDir {
 		return &fs.PathError{Op: "mkdir", Path: path, Err: syscall.ENOTDIR}
 	}
+	if err == nil {
+		return syncFound(disk, parent)
+	}
 	if !errors.Is(err, fs.ErrNotExist) || parent == path {
 		return err
 	}
@@ -76,6 +79,16 @@ func MkdirAll(disk FS, path string) error {
 	}
 	if err = disk.SyncDir(parent); err != nil && made == nil {
 		_ = disk.Remove(path) // or the next call would take it for durable
+	}
+	return err
+}
+
+// syncFound syncs the parent of a directory that was there already, as its maker may have been killed
+// before doing so. A parent that cannot be read or written is not one in which MkdirAll has made anything.
+func syncFound(disk FS, parent string) error {
+	err := disk.SyncDir(parent)
+	if errors.Is(err, fs.ErrPermission) || errors.Is(err, syscall.EROFS) || errors.Is(err, syscall.EINVAL) {
+		return nil
 	}
 	return err
 }

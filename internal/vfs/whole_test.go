@@ -48,3 +48,14 @@ func TestMkdirAllIsDurableOnASecondTry(t *testing.T) {
 		is(t, errOf(disk.Crash(nil).Stat("/a/b")), nil)
 	}
 }
+
+func TestMkdirAllFinishesWhatAKillInterrupted(t *testing.T) {
+	disk := memfs.New()
+	var killed []*memfs.FS
+	disk.SetFault(func(memfs.Op) error { killed = append(killed, disk.Kill()); return nil })
+	is(t, vfs.MkdirAll(disk, "/a/b"), nil)
+	for _, disk := range killed {
+		is(t, vfs.MkdirAll(disk, "/a/b"), nil)
+		is(t, errOf(disk.Crash(nil).Stat("/a/b")), nil)
+	}
+}
