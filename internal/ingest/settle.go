@@ -65,7 +65,10 @@ func (s *Service) Settle(context.Context) error {
 	if err := s.checkOpen(); err != nil {
 		return err
 	}
-	return s.settle(s.options.Report)
+	if err := s.settle(s.options.Report); err != nil {
+		return err
+	}
+	return s.journal.Sync() // once a sync has failed, even for lack of space, no deletion lets it forget
 }
 
 func (s *Service) settle(report func(string, error)) error {
@@ -95,11 +98,13 @@ func (s *Service) complete(c chores) error {
 	if err := s.backend.Sync(s.ctx); err != nil {
 		return err
 	}
-	if err := s.spool.sync(c.unsynced...); err != nil {
-		return fmt.Errorf("syncing drafts: %w", err)
-	}
+	// The published drafts are forgotten whatever becomes of the others, as a deletion may follow.
+	unsynced := s.spool.sync(c.unsynced...)
 	if err := s.forget(c.retired...); err != nil {
 		return fmt.Errorf("updating the saved drafts: %w", err)
+	}
+	if unsynced != nil {
+		return fmt.Errorf("syncing drafts: %w", unsynced)
 	}
 	s.spool.remove(c.obsolete...)
 	return nil

@@ -56,3 +56,16 @@ func TestFailedSyncOfDraftIsNotJustRepeated(t *testing.T) {
 	must(t, h.Flush(ctx))
 	r.expectHeldWhole()
 }
+
+// Its caller would go on to delete the message, which a restart would then publish again.
+func TestSettleFailsOnceItsJournalCannotForget(t *testing.T) {
+	r := newRig(t, mode{})
+	must(t, r.closed("line").Release(ctx))
+	r.disk.SetFault(func(op memfs.Op) error {
+		if op.Kind == memfs.OpSync && strings.HasSuffix(op.Path, journalName) {
+			return syscall.ENOSPC
+		}
+		return nil
+	})
+	refused(t, r.Settle(ctx), syscall.ENOSPC)
+}
