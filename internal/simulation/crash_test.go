@@ -9,7 +9,6 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
-	"testing/synctest"
 
 	"mqfs/internal/vfs/memfs"
 )
@@ -29,7 +28,7 @@ func TestMain(m *testing.M) {
 
 // simulate works and crashes by turns. Kills leave what was unsynced for a later power cut to take.
 func (w *world) simulate() {
-	for done := 0; done < crashesPerRun; {
+	for w.crashes < crashesPerRun {
 		crashed := false
 		strike := func(where string) {
 			b := blow(min(w.rng.IntN(3), 1))
@@ -77,7 +76,7 @@ func (w *world) simulate() {
 			strike("between steps")
 		}
 		if crashed {
-			done++
+			w.crashes++
 		} else if w.rng.IntN(3) == 0 {
 			w.loseState()
 		}
@@ -85,15 +84,6 @@ func (w *world) simulate() {
 	w.fault = nil
 	w.start()
 	w.check()
-}
-
-// runSeed stops the time of day, which would otherwise get into the drafts' journal.
-func runSeed(t *testing.T, seed uint64) (w *world, err error) {
-	synctest.Test(t, func(*testing.T) {
-		w = newWorld(seed)
-		err = w.run(w.simulate)
-	})
-	return w, err
 }
 
 // onEachCore calls do with 0 to n-1, until the test has failed.
@@ -119,8 +109,9 @@ func TestCrashes(t *testing.T) {
 	var passed atomic.Int64
 	onEachCore(t, runs, func(t *testing.T, i int) {
 		seed := first + uint64(i)
-		if _, err := runSeed(t, seed); err != nil {
-			t.Errorf("seed %d: %v\nto repeat it: go test ./internal/simulation -run Crashes -seed %[1]d", seed, err)
+		w := newWorld(seed)
+		if err := w.run(t, w.simulate); err != nil {
+			t.Errorf("seed %d, after crash %d: %v\nto repeat it: go test ./internal/simulation -run Crashes -seed %[1]d", seed, w.crashes, err)
 			return
 		}
 		if n := passed.Add(1) * crashesPerRun; n%10_000 == 0 {
@@ -132,8 +123,8 @@ func TestCrashes(t *testing.T) {
 
 func TestSeedRepeats(t *testing.T) {
 	for seed := range uint64(16) {
-		first, _ := runSeed(t, seed)
-		second, _ := runSeed(t, seed)
+		first, second := newWorld(seed), newWorld(seed)
+		_, _ = first.run(t, first.simulate), second.run(t, second.simulate) // a failure has to repeat too
 		if !slices.Equal(first.history, second.history) {
 			t.Errorf("seed %d gives two different runs", seed)
 		}

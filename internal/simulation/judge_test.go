@@ -106,6 +106,8 @@ func (w *world) check() {
 func (w *world) judgeQueue(q *queue, b blow) {
 	first, next := w.bounds(q)
 	q.first, q.doomed = first, first
+	// Its id would be given out again, and a broker would take the queue's next offset from a dead entry.
+	require(first == 0 || q.log[first-1].at < w.store.Status().LogEnd, "the log ends before the last deleted message of %v", q.name)
 	records := w.read(q, first)
 	require(first+len(records) == next, "%v has %d messages from %d to %d", q.name, len(records), first, next)
 	same := 0

@@ -5,7 +5,6 @@ import (
 	"slices"
 	"syscall"
 	"testing"
-	"testing/synctest"
 
 	"mqfs/internal/vfs/memfs"
 )
@@ -30,8 +29,6 @@ var failures = []failure{
 func (f failure) strikes(op memfs.Op) bool {
 	return f.kinds == nil || slices.Contains(f.kinds, op.Kind)
 }
-
-const sweepSeed = 2
 
 // tour creates a store, loses power, recovers, takes every action and stops. It goes on past errors.
 func (w *world) tour() {
@@ -92,8 +89,13 @@ func (tr trial) run(w *world) {
 }
 
 func TestEachCallFails(t *testing.T) {
+	t.Run("sync", func(t *testing.T) { sweep(t, 2) })
+	t.Run("async with large drafts", func(t *testing.T) { sweep(t, 15) })
+}
+
+func sweep(t *testing.T, seed uint64) {
 	var trials []trial
-	w, calls := newWorld(sweepSeed), 0
+	w, calls := newWorld(seed), 0
 	w.fault = func(op memfs.Op) error {
 		calls++
 		for _, f := range failures {
@@ -103,22 +105,18 @@ func TestEachCallFails(t *testing.T) {
 		}
 		return nil
 	}
-	synctest.Test(t, func(t *testing.T) {
-		if err := w.run(w.tour); err != nil {
-			t.Fatal(err)
-		}
-	})
+	if err := w.run(t, w.tour); err != nil {
+		t.Fatal(err)
+	}
 	stride := 1
 	if testing.Short() {
 		stride = 13
 	}
 	onEachCore(t, len(trials)/stride, func(t *testing.T, i int) {
-		synctest.Test(t, func(t *testing.T) {
-			w, tr := newWorld(sweepSeed), trials[i*stride]
-			if err := w.run(func() { tr.run(w) }); err != nil {
-				t.Errorf("%v: %v", tr, err)
-			}
-		})
+		w, tr := newWorld(seed), trials[i*stride]
+		if err := w.run(t, func() { tr.run(w) }); err != nil {
+			t.Errorf("%v: %v", tr, err)
+		}
 	})
 	t.Logf("%d trials over %d calls", len(trials)/stride, calls)
 }

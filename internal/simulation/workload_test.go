@@ -219,12 +219,17 @@ func (w *world) deleteTopic(t *topic, _ *queue) {
 			w.purge(t, q)
 		}
 	}
+	if other := w.topics['b'-t.name[0]]; w.wreck == nil && other != nil && !other.unsure {
+		w.appendBatch(other, other.queues[0]) // so that the log has something unsynced
+	}
 	if w.wreck != nil {
 		return
 	}
+	w.observe()
 	t.unsure = true
 	if w.ok(w.drafts.DeleteTopic(t.name, func() error { return w.store.DeleteTopic(ctx, t.name) })) {
 		t.deleted, w.topics[t.name[0]-'a'] = true, nil
+		w.markSynced() // the deletion is recorded with the log's end, which must therefore stay
 	}
 }
 

@@ -8,11 +8,14 @@ import (
 	"runtime/debug"
 	"strings"
 	"syscall"
+	"testing"
+	"testing/synctest"
 	"time"
 
 	"mqfs/engine"
 	"mqfs/internal/group"
 	"mqfs/internal/ingest"
+	"mqfs/internal/vfs"
 	"mqfs/internal/vfs/memfs"
 	"mqfs/layout"
 )
@@ -37,14 +40,16 @@ type world struct {
 	clock        time.Time
 	uptime       time.Duration
 	history      []string
+	crashes      int
 
 	disk    *memfs.FS
-	fault   func(memfs.Op) error // decides the fate of each call, if set
-	sparing bool                 // the model is looking, so no call fails
-	faults  int                  // calls that failed since the process started
-	errors  int                  // that the process has told of
-	wreck   *memfs.FS            // what a crash has left, once the process is dead
-	worst   blow                 // since the model last judged
+	fault   func(memfs.Op) error          // decides the fate of each call, if set
+	skips   func(memfs.Kind, string) bool // picks the syncs that the disk only pretends to do, if set
+	sparing bool                          // the model is looking, so no call fails
+	faults  int                           // calls that failed since the process started
+	errors  int                           // that the process has told of
+	wreck   *memfs.FS                     // what a crash has left, once the process is dead
+	worst   blow                          // since the model last judged
 
 	process
 	topics [2]*topic
@@ -76,7 +81,13 @@ func newWorld(seed uint64) *world {
 }
 
 // run returns the model's objection, or a panic, with what led to it.
-func (w *world) run(script func()) (err error) {
+// The time of day stands still meanwhile, or it would get into the drafts' journal and no seed would repeat.
+func (w *world) run(t *testing.T, script func()) (err error) {
+	synctest.Test(t, func(*testing.T) { err = w.catch(script) })
+	return err
+}
+
+func (w *world) catch(script func()) (err error) {
 	defer func() {
 		switch cause := recover().(type) {
 		case nil:
@@ -97,8 +108,12 @@ func (w *world) note(format string, args ...any) {
 }
 
 func (w *world) options(disk *memfs.FS) engine.Options {
+	var files vfs.FS = disk
+	if w.skips != nil {
+		files = lyingDisk{disk, w.skips}
+	}
 	return engine.Options{
-		FS: disk, Manual: true, Now: w.now, Uptime: func() time.Duration { return w.uptime },
+		FS: files, Manual: true, Now: w.now, Uptime: func() time.Duration { return w.uptime },
 		Configure: func(s *engine.Settings) {
 			s.SegmentSize, s.QueueFileSize, s.IndexSlots, s.IndexEntries = 8<<10, 10*layout.EntrySize, 7, 25
 			if s.Retention, s.DeleteWhen = retention, nil; w.large {
@@ -116,7 +131,7 @@ func (w *world) intercept(op memfs.Op) error {
 		return syscall.EIO // a dead process runs on only to the end of its call, and nothing that it does counts
 	}
 	err := w.fault(op)
-	if err != nil {
+	if err != nil && w.wreck == nil {
 		w.faults++
 	}
 	return err
@@ -142,8 +157,8 @@ func (w *world) ok(err error) bool {
 	return err == nil
 }
 
-// refused reports whether a call has failed in a way that its caller lived to hear.
-func (w *world) refused(err error) bool { return !w.ok(err) && w.wreck == nil }
+// refused reports whether a failing disk has turned a call down, or may have been doing so at the crash.
+func (w *world) refused(err error) bool { return !w.ok(err) && w.faults > 0 }
 
 // crash ends the process at this instant.
 func (w *world) crash(b blow) {

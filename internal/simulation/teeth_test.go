@@ -1,0 +1,60 @@
+package simulation
+
+import (
+	"errors"
+	"strings"
+	"testing"
+
+	"mqfs/internal/vfs"
+	"mqfs/internal/vfs/memfs"
+)
+
+// lyingDisk reports success for some syncs without doing them, as if the code had left them out.
+type lyingDisk struct {
+	vfs.FS
+	skips func(memfs.Kind, string) bool
+}
+
+type unsyncedFile struct{ vfs.File }
+
+func (unsyncedFile) Sync() error { return nil }
+
+func (d lyingDisk) Open(path string, mode vfs.Mode) (vfs.File, error) {
+	f, err := d.FS.Open(path, mode)
+	if err == nil && d.skips(memfs.OpSync, path) {
+		f = unsyncedFile{f}
+	}
+	return f, err
+}
+
+func (d lyingDisk) SyncDir(path string) error {
+	if d.skips(memfs.OpSyncDir, path) {
+		return nil
+	}
+	return d.FS.SyncDir(path)
+}
+
+func TestModelObjectsToMissingSyncs(t *testing.T) {
+	for _, missing := range []memfs.Op{
+		{Kind: memfs.OpSync, Path: "commitlog/"},
+		{Kind: memfs.OpSync, Path: "mqfs/catalog"},
+		{Kind: memfs.OpSync, Path: "mqfs/drafts.journal"},
+		{Kind: memfs.OpSync, Path: "mqfs/acks.journal"},
+		{Kind: memfs.OpSyncDir, Path: "commitlog"},
+		{Kind: memfs.OpSyncDir, Path: "mqfs"},
+	} {
+		t.Run(string(missing.Kind)+" "+missing.Path, func(t *testing.T) {
+			for seed := uint64(1); seed <= 100; seed++ {
+				w := newWorld(seed)
+				w.skips = func(kind memfs.Kind, path string) bool {
+					return kind == missing.Kind && strings.HasPrefix(path, storeDir+"/"+missing.Path)
+				}
+				if objection, found := errors.AsType[violation](w.run(t, w.simulate)); found {
+					t.Logf("run %d: %v", seed, objection)
+					return
+				}
+			}
+			t.Error("the model has no objection in 100 runs")
+		})
+	}
+}
