@@ -63,7 +63,11 @@ func (s *Store) DeleteTopic(_ context.Context, name string) error {
 		}
 		s.w.export.offsetsStale.Store(true)
 		s.topicsChanged()
-		return s.removeTopicFiles(name)
+		// Files left behind would revive the topic once its row is pruned. The next start removes them.
+		if err := s.removeTopicFiles(name); err != nil {
+			return s.fail(err)
+		}
+		return nil
 	})
 }
 
