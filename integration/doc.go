@@ -16,4 +16,10 @@
 // The condition [root] holds for root. A Go test gets the same from newSandbox. Every command has
 // a time limit, and whatever is still mounted in a test's directory is removed when the test ends.
 // Without FUSE the tests are skipped, or fail if CI is "true".
+//
+// Three tests go further when asked. The first, like TestFullExt4, needs root, mkfs.ext4 and a loop device.
+//
+//	go test ./integration -run PowerCuts -cuts 200
+//	go test ./integration -run Soak -soak 5m
+//	go test ./integration -run Limits -slow-limits -timeout 20m
 package integration

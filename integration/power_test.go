@@ -1,10 +1,8 @@
 package integration
 
 import (
-	"errors"
 	"flag"
 	"fmt"
-	"io/fs"
 	"math/rand/v2"
 	"os"
 	"reflect"
@@ -91,7 +89,7 @@ func (o *outage) run(length time.Duration) (segments int) {
 			}
 			segments++
 		}
-		err := o.scratchStep()
+		err := o.inTime(o.scratchStep())
 		if err == nil {
 			o.scratchSteps++
 		}
@@ -101,9 +99,12 @@ func (o *outage) run(length time.Duration) (segments int) {
 	o.cutAt = time.Now()
 	o.stopping.Store(true)
 	o.cutPower()
-	// Half the time the daemon outlives its disk, and must not answer the calls in flight with a false success.
+	// Half the time the daemon outlives its disk, and must then accept nothing.
 	if rand.N(2) == 0 {
 		o.running.Wait()
+		if writeText(o.inTopic("append"), "too late\n") == nil {
+			o.t.Fatalf("a line was accepted after the cut")
+		}
 	}
 	o.daemon("mnt").quiet = true
 	o.crash("mnt")
@@ -120,7 +121,7 @@ func (o *outage) removeSegment(name string) error {
 	}
 	o.removing = base + cutSegment
 	// The cleaner frees a segment by itself once nothing in it is live.
-	if err := os.Remove(o.path("mnt/commitlog/" + name)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if err := o.inTime(unlessDeleted(os.Remove(o.path("mnt/commitlog/" + name)))); err != nil {
 		return err
 	}
 	o.removed = o.removing

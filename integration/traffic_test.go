@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"math/rand/v2"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -68,6 +69,7 @@ type traffic struct {
 	topic    string
 	pace     func() // called before each write
 	tallies  map[string]*tally
+	sent     atomic.Int64 // by all writers, whatever came of it
 	stopping atomic.Bool
 	running  sync.WaitGroup
 
@@ -109,18 +111,29 @@ func (tr *traffic) failure() error {
 	return errors.Join(tr.early...)
 }
 
+// inTime discounts a success that came once the stop had begun. A real power cut leaves nobody to answer,
+// whereas a sync that is under way when ext4 shuts down can succeed and yet lose its data.
+// Nor does a shell's echo hear an error from close.
+func (tr *traffic) inTime(err error) error {
+	if err == nil && tr.stopping.Load() {
+		return errors.New("answered too late to count")
+	}
+	return err
+}
+
 // writer starts one whose send stores the bodies of a batch as lines, the first of them being k's.
 func (tr *traffic) writer(name string, batch int, send func(k ticket, lines string) error) {
 	count := &tally{}
 	tr.tallies[name] = count
 	tr.repeat(name, func() error {
 		tr.pace()
+		tr.sent.Add(int64(batch))
 		next := int(count.tried.Add(int64(batch)))
 		var lines strings.Builder
 		for n := next - batch; n < next; n++ {
 			lines.WriteString(ticket{name, n}.body() + "\n")
 		}
-		err := send(ticket{name, next - batch}, lines.String())
+		err := tr.inTime(send(ticket{name, next - batch}, lines.String()))
 		if err == nil {
 			count.acknowledged.Store(int64(next))
 		}
@@ -145,9 +158,6 @@ func (tr *traffic) startWriters() (wait func()) {
 		}
 		if !statuses.Scan() || statuses.Text() != "0" {
 			return errors.New("the shell's echo failed")
-		}
-		if tr.stopping.Load() {
-			return errors.New("a shell does not hear an error from close, so this line may have failed")
 		}
 		return nil
 	})
@@ -184,29 +194,35 @@ func (tr *traffic) worker(group, name string, begin, done func(ticket)) {
 	dir := filepath.Join(tr.dir, "mnt/groups", group, tr.topic)
 	tr.repeat("worker "+name, func() error {
 		pending, err := os.ReadDir(dir + "/pending")
-		for _, job := range pending[:min(len(pending), 100)] {
-			mine := dir + "/claimed/" + job.Name() + "." + name
-			if err := syscall.Rename(dir+"/pending/"+job.Name(), mine); errors.Is(err, fs.ErrNotExist) {
-				continue // another worker won
-			} else if err != nil {
+		rand.Shuffle(len(pending), func(i, j int) { pending[i], pending[j] = pending[j], pending[i] })
+		for _, job := range pending {
+			// A name is gone if another worker won it, or if its message has expired.
+			err := work(dir+"/pending/"+job.Name(), dir+"/claimed/"+job.Name()+"."+name, begin, done)
+			if err != nil && !errors.Is(err, fs.ErrNotExist) || tr.stopping.Load() {
 				return err
 			}
-			body, err := os.ReadFile(mine)
-			if err != nil {
-				return err
-			}
-			k, err := ticketOf(string(body))
-			if err != nil {
-				return err
-			}
-			begin(k)
-			if err := os.Remove(mine); err != nil {
-				return err
-			}
-			done(k)
 		}
 		return err
 	})
+}
+
+func work(job, claim string, begin, done func(ticket)) error {
+	if err := syscall.Rename(job, claim); err != nil {
+		return err
+	}
+	body, err := os.ReadFile(claim)
+	if err != nil {
+		return err
+	}
+	k, err := ticketOf(string(body))
+	if err != nil {
+		return err
+	}
+	begin(k)
+	if err = os.Remove(claim); err == nil {
+		done(k)
+	}
+	return err
 }
 
 // storedMessage is the part of a JSON line that tells where a message is.
