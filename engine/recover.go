@@ -216,6 +216,9 @@ func (s *Store) knownPositions(c *census) (map[*queue]position, error) {
 		if err != nil {
 			return nil, err
 		}
+		if !p.Last.Valid() && !c.visited() {
+			p = position{} // a power cut can keep an empty file and lose those before it
+		}
 		if old := saved[q.key()]; old.Next > 0 && old.Next >= p.Next && (!c.visited() || p.Next == 0) {
 			p = old
 		}
@@ -287,7 +290,7 @@ func (s *Store) settleTopics(c *census, buried map[string]layout.LogOffset) erro
 func (s *Store) settleQueues(c *census, r *replay) error {
 	for _, q := range s.orderedQueues() {
 		floor, _ := c.rows.floor(q)
-		if p := r.known[q]; p.Next > max(q.Next, floor.Offset) && p.Last.LogOffset < s.start && p.Last.LogOffset >= q.topic.since {
+		if p := r.known[q]; q.empty() && p.Next > max(q.Next, floor.Offset) && p.Last.LogOffset < s.start && p.Last.LogOffset >= q.topic.since {
 			q.First, q.Next, q.Last, q.Start = p.Next, p.Next, p.Last, q.End // all expired
 		}
 		if err := s.settleQueue(q, floor); err != nil {

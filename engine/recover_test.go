@@ -192,3 +192,16 @@ func TestSettingsAreRememberedAndFilesDecide(t *testing.T) {
 		t.Error("nothing says why the sizes were not taken")
 	}
 }
+
+// A power cut can keep the name of a queue's next file and lose the one before.
+func TestRebuildIsNotMisledByAnEmptyQueueFile(t *testing.T) {
+	f := newFixture(t)
+	f.put(qa, 10)
+	must(t, f.Purge(t.Context(), qa)) // the log no longer starts at 0
+	want := f.put(qa, 4)
+	f.restart(f.removing(stateFile, queueDir+"/a/0"), func() {
+		must(t, f.fs.Mkdir(f.path(queueDir, "a", "0")))
+		must(t, vfs.ReplaceFile(f.fs, f.path(queueDir, "a", "0", layout.FileName(20*layout.EntrySize)), make([]byte, 10*layout.EntrySize)))
+	})
+	f.expect(qa, 10, want)
+}
