@@ -146,6 +146,9 @@ func (s *Store) EnsureGroup(_ context.Context, group string) error {
 		if len(g.byName) >= MaxGroups {
 			return refuse(ErrLimit, "a store may have %d consumer groups; delete one first", MaxGroups)
 		}
+		if err := s.w.reserve.Fill(); err != nil {
+			return err
+		}
 		if err := g.journal.Put(group, subscriptionRow{}); err != nil {
 			return err
 		}

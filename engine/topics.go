@@ -35,6 +35,10 @@ func (s *Store) EnsureTopic(_ context.Context, name string, queues int) error {
 	if more > MaxQueues-s.w.queueCount {
 		return refuse(ErrLimit, "a store may have %d queues, and this one has %d; delete a topic first", MaxQueues, s.w.queueCount)
 	}
+	// The reserve is for deleting and acknowledging, so nothing new is made while it is spent.
+	if err := s.w.reserve.Fill(); err != nil {
+		return s.afterWrite(err)
+	}
 	if err := s.commit(s.w.catalog.putTopic(name, topicRow{Epoch: t.epoch, Queues: queues, Since: t.since})); err != nil {
 		return err
 	}

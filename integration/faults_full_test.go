@@ -3,6 +3,7 @@ package integration
 import (
 	"errors"
 	"fmt"
+	"os"
 	"strings"
 	"syscall"
 	"testing"
@@ -34,6 +35,14 @@ var spaceUsers = []struct {
 	{"large draft", `cat mnt/topics/t/messages`, func(s *sandbox, n int) (string, error) {
 		line := fmt.Sprintf("%0400000d\n", n)
 		return line, writeText(s.path(fmt.Sprint("mnt/topics/t/inbox/", n)), line)
+	}},
+	{"topics", `ls mnt/topics | sed -n /^0/p`, func(s *sandbox, n int) (string, error) {
+		name := fmt.Sprintf("%0127d", n)
+		return name + "\n", os.Mkdir(s.path("mnt/topics/"+name), 0o700)
+	}},
+	{"groups", `ls mnt/groups | sed -n /^0/p`, func(s *sandbox, n int) (string, error) {
+		name := fmt.Sprintf("%0120d", n)
+		return name + "\n", os.Mkdir(s.path("mnt/groups/"+name), 0o700)
 	}},
 }
 
