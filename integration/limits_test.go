@@ -97,7 +97,7 @@ assert get('groups/g/t/lag') == b'3\n'
 os.unlink('groups/g/t/claimed/first')
 assert get('groups/g/t/consume') == b'\n\n'`},
 
-	{name: "scattered acknowledgements", memoryMiB: 768, slow: true, code: `
+	{name: "scattered acknowledgements", memoryMiB: 384, slow: true, code: `
 put('topics/t/append', b'\n' * 2000003)
 os.makedirs('groups/g/t')
 pending = os.open('groups/g/t/pending', os.O_RDONLY)

@@ -34,7 +34,7 @@ type entry struct {
 	Base layout.QueueOffset `json:"base"`
 
 	Offset   layout.QueueOffset `json:"offset"` // of the message, or the first of the page
-	Acked    []span             `json:"acked,omitzero"`
+	Acked    pageBits           `json:"acked,omitzero"`
 	Attempts int                `json:"attempts,omitzero"`
 }
 
@@ -59,7 +59,7 @@ func (sub *Subscription) attemptsEntry(q *queue, offset layout.QueueOffset, atte
 
 func (sub *Subscription) pageEntry(q *queue, page int64, acked []span) entry {
 	e := sub.attemptsEntry(q, pageSpan(page).From, 0)
-	e.Acked = acked
+	e.Acked = bitsOf(acked, e.Offset)
 	return e
 }
 
@@ -200,7 +200,7 @@ func (sub *Subscription) apply(entries []entry, ends map[engine.Queue]layout.Que
 			put(&q.attempts, e.Offset, e.Attempts)
 		default:
 			put(&q.pages, pageOf(e.Offset), struct{}{})
-			for _, acked := range e.Acked {
+			for _, acked := range e.Acked.spans(e.Offset) {
 				sub.pass(q, acked.within(span{0, end}))
 				if acked.To > end {
 					put(&q.changed, pageOf(e.Offset), struct{}{})

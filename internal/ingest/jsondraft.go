@@ -20,10 +20,11 @@ func withBorn(born int64, properties layout.Properties) layout.Properties {
 
 // cutBorn is the inverse of withBorn, and leaves other properties as they are.
 func cutBorn(properties layout.Properties) (born int64, rest layout.Properties) {
-	if !bytes.HasPrefix(properties, []byte(bornName)) {
+	pair, ok := bytes.CutPrefix(properties, []byte(bornName+"\x01"))
+	if !ok {
 		return 0, properties
 	}
-	value := properties.Get(bornName)
+	value, rest, _ := bytes.Cut(pair, []byte{0x02})
 	born, _ = strconv.ParseInt(string(value), 10, 64) // withBorn wrote it
-	return born, properties[len(bornName)+len(value)+2:]
+	return born, rest
 }

@@ -127,6 +127,9 @@ func (s *Service) record(d *draft, to *destination, follows bool) error {
 
 // restore is the inverse of record. The bytes are checked when they are loaded.
 func (s *Service) restore(id string, e entry) (*draft, destination) {
+	if e.File == "" || e.Size < 0 {
+		e.Size = int64(len(e.Data)) // the checksum judges the bytes, so a wrong size need not be believed
+	}
 	d := &draft{
 		spool: &s.spool, size: e.Size, memory: e.Data, file: e.File, frozen: e.Size, crc: e.CRC, summed: e.Size,
 		saving: saving{id: id, state: written, from: e.From, follows: e.Follows, place: e.Place, marker: e.Marker},
