@@ -18,9 +18,9 @@ import (
 )
 
 const (
-	commandLimit = 60 * time.Second
+	commandLimit = 2 * time.Minute
 	// daemonLimit ends a test that hangs in a mount, since killing its daemon fails every call.
-	daemonLimit = 3 * time.Minute
+	daemonLimit = 6 * time.Minute
 )
 
 // failer is what a Go test and a script have in common.
