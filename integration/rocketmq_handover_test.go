@@ -115,12 +115,13 @@ func TestRocketMQRoundTripWithCleanStops(t *testing.T) {
 
 func TestRocketMQRoundTripWithKills(t *testing.T) {
 	eachRocketMQ(t, func(_ *testing.T, s *sandbox, r *rocketMQ) {
-		roundTrip(newLedger(r), func() { s.crash("mnt") }, r.kill)
+		// A broker's recovery goes back by time, and may give a remade topic its old messages again, as the manual warns.
+		roundTrip(newLedger(r), func() { s.crash("mnt") }, r.kill, "redone", "shifted")
 	})
 }
 
 // roundTrip passes a store from mqfs to a broker, back, and on again. Each writes, expires and deletes in its turn.
-func roundTrip(l *ledger, endMount, endBroker func()) {
+func roundTrip(l *ledger, endMount, endBroker func(), dropped ...string) {
 	l.configure("store", tinyFiles...)
 	from := firstMount(l)
 	endMount()
@@ -151,7 +152,9 @@ func roundTrip(l *ledger, endMount, endBroker func()) {
 	for _, topic := range l.topics() {
 		l.write(assorted(topic, "third", 1, 8)...)
 	}
-	l.removeTopic("theirs")
+	for _, topic := range append(dropped, "theirs") {
+		l.removeTopic(topic)
+	}
 	l.expireInMount()
 	l.expectMount("before the second broker")
 	l.awaitSaved("billing", ledgerQueue{"orders", 2}, from[ledgerQueue{"orders", 2}])
