@@ -67,7 +67,6 @@ func testContents(t *testing.T, disk vfs.FS, dir string) {
 	is(t, f.Allocate(0, 6), nil)
 	is(t, f.Allocate(0, 1), nil)
 	is(t, f.Allocate(9, 0), nil)
-	f.StartSync(0, 6)
 	is(t, errors.Join(f.Sync(), disk.SyncDir(dir), disk.SyncAll(dir)), nil)
 	holds(t, disk, path, "\x00\x00je\x00\x00")
 	is(t, errOf(open(t, disk, path, vfs.Read).WriteAt([]byte("x"), 0)), syscall.EBADF)

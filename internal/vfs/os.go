@@ -165,13 +165,6 @@ func (f osFile) Size() (int64, error) {
 
 func (f osFile) Sync() error { return f.call("fdatasync", unix.Fdatasync) }
 
-func (f osFile) StartSync(offset, length int64) {
-	// A write that fails is reported by the next Sync.
-	_ = f.call("sync_file_range", func(fd int) error {
-		return unix.SyncFileRange(fd, offset, length, unix.SYNC_FILE_RANGE_WRITE)
-	})
-}
-
 func (f osFile) Allocate(offset, length int64) error {
 	if length == 0 {
 		return nil

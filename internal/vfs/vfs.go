@@ -55,8 +55,6 @@ type File interface {
 	Allocate(offset, length int64) error
 	// Sync makes the contents and size durable.
 	Sync() error
-	// StartSync starts writing a range out. It is a hint and promises nothing.
-	StartSync(offset, length int64)
 	// NextData returns the first range at or after offset that may hold other bytes than zeros, or io.EOF.
 	NextData(offset int64) (start, end int64, err error)
 }

@@ -10,27 +10,26 @@ type Kind string
 
 // The kinds of call.
 const (
-	OpOpen      Kind = "open"
-	OpCreate    Kind = "create" // Open with vfs.Create
-	OpStat      Kind = "stat"
-	OpReadDir   Kind = "readdir"
-	OpMkdir     Kind = "mkdir"
-	OpRemove    Kind = "remove"
-	OpRename    Kind = "rename" // Path is the new name
-	OpSyncDir   Kind = "syncdir"
-	OpSyncAll   Kind = "syncall"
-	OpSpace     Kind = "space"
-	OpLock      Kind = "lock"
-	OpLocked    Kind = "locked"
-	OpRead      Kind = "read"
-	OpWrite     Kind = "write"
-	OpClose     Kind = "close" // closes the file even if it fails
-	OpSize      Kind = "size"
-	OpTruncate  Kind = "truncate"
-	OpAllocate  Kind = "allocate"
-	OpSync      Kind = "sync"
-	OpStartSync Kind = "startsync"
-	OpNextData  Kind = "nextdata"
+	OpOpen     Kind = "open"
+	OpCreate   Kind = "create" // Open with vfs.Create
+	OpStat     Kind = "stat"
+	OpReadDir  Kind = "readdir"
+	OpMkdir    Kind = "mkdir"
+	OpRemove   Kind = "remove"
+	OpRename   Kind = "rename" // Path is the new name
+	OpSyncDir  Kind = "syncdir"
+	OpSyncAll  Kind = "syncall"
+	OpSpace    Kind = "space"
+	OpLock     Kind = "lock"
+	OpLocked   Kind = "locked"
+	OpRead     Kind = "read"
+	OpWrite    Kind = "write"
+	OpClose    Kind = "close" // closes the file even if it fails
+	OpSize     Kind = "size"
+	OpTruncate Kind = "truncate"
+	OpAllocate Kind = "allocate"
+	OpSync     Kind = "sync"
+	OpNextData Kind = "nextdata"
 )
 
 // Op is a call that is about to run.

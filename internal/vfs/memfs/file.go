@@ -126,10 +126,6 @@ func (f *file) Sync() error {
 	return f.run(OpSync, 0, 0, func(c *contents, fault error) error { c.sync(fault == nil); return fault })
 }
 
-func (f *file) StartSync(offset, length int64) {
-	_ = f.do(OpStartSync, offset, length, func(*contents) error { return nil })
-}
-
 func (f *file) NextData(offset int64) (start, end int64, err error) {
 	err = f.do(OpNextData, offset, 0, func(c *contents) error { start, end = c.nextData(offset); return nil })
 	if err == nil && start >= end {
