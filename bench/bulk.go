@@ -1,0 +1,3 @@
+package main
+
+func bulkRows() []row { return nil }

@@ -1,0 +1,170 @@
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// build compiles mqfs. For profiles it adds a file to the command, so that the product needs no such switch.
+func (b *bench) build() error {
+	cmd := exec.Command("go", "build", "-o", b.binary)
+	if b.profiles != "" {
+		overlay, err := json.Marshal(map[string]map[string]string{"Replace": {
+			filepath.Join(b.repo, "cmd/mqfs/benchprofile.go"): filepath.Join(b.repo, "bench/testdata/profile.go"),
+		}})
+		path := filepath.Join(b.work, "overlay.json")
+		if err := errors.Join(err, os.WriteFile(path, overlay, 0o600), os.MkdirAll(b.profiles, 0o777)); err != nil {
+			return err
+		}
+		cmd.Args = append(cmd.Args, "-overlay", path)
+	}
+	cmd.Args, cmd.Dir = append(cmd.Args, "./cmd/mqfs"), b.repo
+	_, err := timed(cmd)
+	return err
+}
+
+// A daemon is a running mqfs. It is stopped at cleanup, if not before.
+type daemon struct {
+	*process
+	dir, store string
+	startup    float64 // seconds from exec until the mount answered
+	profile    string
+	peakAnon   func() int64 // ends the watch
+	over       bool
+}
+
+// mount serves a new store. The flags are those of `mqfs mount`.
+func (b *bench) mount(flags ...string) (*daemon, error) {
+	store, err := b.tempDir()
+	if err != nil {
+		return nil, err
+	}
+	return b.mountStore(store, flags...)
+}
+
+// mountStore serves the store in a given directory.
+func (b *bench) mountStore(store string, flags ...string) (*daemon, error) {
+	return b.mountBy(exec.Command(b.binary), store, flags...)
+}
+
+// mountBy is mountStore with a command of the caller's, such as another build, which must become the daemon itself.
+func (b *bench) mountBy(cmd *exec.Cmd, store string, flags ...string) (*daemon, error) {
+	dir, err := b.mountPoint()
+	if err != nil {
+		return nil, err
+	}
+	d := &daemon{dir: dir, store: store}
+	cmd.Args = slices.Concat(cmd.Args, []string{"mount", "--store", store}, flags, []string{dir})
+	if b.profiles != "" {
+		d.profile = filepath.Join(b.profiles, b.label+"-"+filepath.Base(dir)+".prof")
+		cmd.Env = append(cmd.Environ(), "MQFS_BENCH_PROFILE="+d.profile)
+	}
+	began := time.Now()
+	if d.process, err = b.start(cmd, "Mounted "); err != nil {
+		return nil, err
+	}
+	d.startup = time.Since(began).Seconds()
+	d.peakAnon = watchAnon(cmd.Process.Pid)
+	b.cleanup(func() error {
+		err := d.stop()
+		b.peakAnon = max(b.peakAnon, d.peakAnon())
+		return err
+	})
+	return d, nil
+}
+
+// mountPoint makes a directory, from which cleanup detaches whatever a killed server left there.
+func (b *bench) mountPoint() (string, error) {
+	dir, err := os.MkdirTemp(b.work, "")
+	if err == nil {
+		b.cleanup(func() error {
+			_ = unix.Unmount(dir, unix.MNT_DETACH) // there may be no mount
+			return os.Remove(dir)
+		})
+	}
+	return dir, err
+}
+
+// path is that of a file in the mount.
+func (d *daemon) path(parts ...string) string { return filepath.Join(d.dir, filepath.Join(parts...)) }
+
+// stop unmounts, and waits until the store is closed cleanly.
+func (d *daemon) stop() error { return d.finish(syscall.SIGTERM) }
+
+// kill ends the daemon as a crash would.
+func (d *daemon) kill() { _ = d.finish(syscall.SIGKILL) }
+
+func (d *daemon) finish(signal syscall.Signal) error {
+	if d.over {
+		return nil
+	}
+	d.over = true
+	d.peakAnon()
+	d.endProfile()
+	if err := d.end(signal); err != nil {
+		return fmt.Errorf("mqfs did not stop cleanly: %w", err)
+	}
+	return nil
+}
+
+// endProfile completes the daemon's profile, if it makes one. Call it early to leave the checks out.
+func (d *daemon) endProfile() {
+	if _, err := os.Stat(d.profile + ".part"); d.profile == "" || err != nil {
+		return
+	}
+	_ = d.cmd.Process.Signal(syscall.SIGUSR1) // if it has died, stop says so
+	for range 200 {
+		if _, err := os.Stat(d.profile); err == nil {
+			return
+		}
+		time.Sleep(10 * time.Millisecond)
+	}
+}
+
+// watchAnon samples a process's anonymous memory, as the kernel keeps no peak of it, until peak is first called.
+func watchAnon(pid int) (peak func() int64) {
+	quit, result := make(chan struct{}), make(chan int64)
+	go func() {
+		for most, tick := int64(0), time.Tick(20*time.Millisecond); ; {
+			most = max(most, anonBytes(pid))
+			select {
+			case <-tick:
+			case <-quit:
+				result <- max(most, anonBytes(pid))
+				return
+			}
+		}
+	}()
+	return sync.OnceValue(func() int64 {
+		close(quit)
+		return <-result
+	})
+}
+
+// anonBytes is 0 for a process that has ended.
+func anonBytes(pid int) (size int64) {
+	_, _ = fmt.Sscan(procField(fmt.Sprintf("/proc/%d/status", pid), "RssAnon"), &size)
+	return size << 10
+}
+
+// procField returns what follows the first "name:" in a file of /proc, or nothing.
+func procField(path, name string) string {
+	text, _ := os.ReadFile(path)
+	for line := range strings.Lines(string(text)) {
+		if key, value, _ := strings.Cut(line, ":"); strings.TrimSpace(key) == name {
+			return strings.TrimSpace(value)
+		}
+	}
+	return ""
+}

@@ -1,0 +1,142 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"log"
+	"os"
+	"os/exec"
+	"os/signal"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"syscall"
+
+	"github.com/dustin/go-humanize"
+	"github.com/spf13/pflag"
+)
+
+func main() {
+	playRole()
+	if err := prepare(os.Args[1:]); err != nil {
+		fmt.Fprintln(os.Stderr, "bench:", err)
+		os.Exit(1)
+	}
+}
+
+// A job is what the command line asks for.
+type job struct {
+	bench
+	rows     []row
+	dir, out string
+}
+
+func parse(args []string) (*job, error) {
+	j := &job{}
+	flags := pflag.NewFlagSet("bench", pflag.ExitOnError)
+	only := flags.String("only", "", "run only the rows whose names match this `regexp`")
+	size := flags.String("size", "1GB", "`bytes` of log in a bulk run; the other rows scale with it")
+	flags.IntVar(&j.rounds, "rounds", 3, "how often to measure each side")
+	flags.StringVar(&j.dir, "dir", "/var/tmp", "a `directory` on the disk to measure")
+	flags.StringVar(&j.out, "out", "", "write the table, chart and figures to this `directory`, keeping its other rows")
+	flags.StringVar(&j.profiles, "profile", "", "write a CPU profile of each mqfs daemon to this `directory`")
+	_ = flags.Parse(args) // it exits on an error
+	if flags.NArg() > 0 {
+		return nil, fmt.Errorf("%q is not a flag; choose rows with --only", flags.Arg(0))
+	}
+	if j.rounds < 1 {
+		return nil, errors.New("--rounds must be 1 or more")
+	}
+	bytes, err := humanize.ParseBytes(*size)
+	if j.size = int64(bytes); err != nil || j.size < 1e6 {
+		return nil, fmt.Errorf("--size is %q; give 1MB or more", *size)
+	}
+	pattern, err := regexp.Compile(*only)
+	if err != nil {
+		return nil, fmt.Errorf("--only: %w", err)
+	}
+	j.rows = slices.DeleteFunc(allRows(), func(r row) bool { return !pattern.MatchString(r.name) })
+	if len(j.rows) == 0 {
+		return nil, fmt.Errorf("--only matches none of %v", rowNames())
+	}
+	return j, nil
+}
+
+func rowNames() (names []string) {
+	for _, r := range allRows() {
+		names = append(names, r.name)
+	}
+	return names
+}
+
+func (b *bench) locate(repo, work string) {
+	b.repo, b.work, b.binary = repo, work, filepath.Join(work, "mqfs")
+}
+
+// prepare does what needs the network, and then has the rows measured without one.
+func prepare(args []string) (err error) {
+	j, err := parse(args)
+	if err != nil {
+		return err
+	}
+	repo, err := output(exec.Command("go", "list", "-m", "-f", "{{.Dir}}", "mqfs"))
+	if err != nil {
+		return fmt.Errorf("run this inside the repository: %w", err)
+	}
+	if j.dir, err = filepath.Abs(j.dir); err != nil {
+		return err
+	}
+	work, err := os.MkdirTemp(j.dir, "mqfs-bench-")
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, os.RemoveAll(work)) }()
+	j.locate(repo, work)
+	if err := errors.Join(j.build(), j.installPeers()); err != nil {
+		return err
+	}
+	return isolated(inRole("table", append([]string{repo, work}, args...)...))
+}
+
+// isolated runs a command with a network and mounts of its own: RocketMQ's store listens on every
+// interface, and no mount is to outlive an interrupted run.
+func isolated(cmd *exec.Cmd) error {
+	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
+	cmd.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNET | syscall.CLONE_NEWNS, Pdeathsig: syscall.SIGKILL}
+	if os.Geteuid() != 0 {
+		cmd.SysProcAttr.Cloneflags = syscall.CLONE_NEWUSER
+		cmd.SysProcAttr.UidMappings = []syscall.SysProcIDMap{{HostID: os.Geteuid(), Size: 1}}
+		cmd.SysProcAttr.GidMappings = []syscall.SysProcIDMap{{HostID: os.Getegid(), Size: 1}}
+	}
+	signals := make(chan os.Signal, 1)
+	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM)
+	if err := cmd.Start(); err != nil {
+		return fmt.Errorf("cannot make namespaces; try as root: %w", err)
+	}
+	go func() { _ = cmd.Process.Signal(<-signals) }()
+	return cmd.Wait()
+}
+
+func init() { roles["table"] = measureTable }
+
+// measureTable takes the repository, the work directory and the flags.
+func measureTable(args []string) error {
+	log.SetFlags(log.Ltime)
+	j, err := parse(args[2:])
+	if err != nil {
+		return err
+	}
+	j.locate(args[0], args[1])
+	if _, err := timed(exec.Command("ip", "link", "set", "lo", "up")); err != nil {
+		return err
+	}
+	var outcomes []outcome
+	for _, r := range j.rows {
+		outcomes = append(outcomes, j.run(r))
+	}
+	fmt.Print(table(outcomes))
+	if slices.ContainsFunc(outcomes, func(o outcome) bool { return o.Failure != "" }) {
+		return errors.New("some rows failed")
+	}
+	return nil
+}

@@ -1,0 +1,3 @@
+package main
+
+func scaleRows() []row { return nil }
