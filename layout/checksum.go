@@ -2,7 +2,6 @@ package layout
 
 import (
 	"bytes"
-	"hash/crc32"
 	"slices"
 )
 
@@ -14,7 +13,8 @@ const (
 	checksumSize   = len(checksumPrefix) + checksumDigits + 1
 )
 
-func checksum(b []byte) uint32 { return crc32.ChecksumIEEE(b) & 0x7FFFFFFF }
+// checksum is RocketMQ's: CRC-32 without its top bit.
+func checksum(b []byte) uint32 { return crc(b) & 0x7FFFFFFF }
 
 // reversedDigits holds each number below 10,000 as it is spelt in a checksum.
 var reversedDigits = func() (t [10000][4]byte) {
