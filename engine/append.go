@@ -24,7 +24,7 @@ const (
 type appender struct {
 	template layout.Template
 	records  []byte
-	run      run
+	runs     runs
 	keys     keyBuffer
 	hashes   []int32
 	kicked   layout.LogOffset // the log's end when the syncer was last woken
@@ -41,6 +41,27 @@ func (s *Store) MaxBody(topic string, properties int) int64 {
 // after Sync; if n is short, err says why. With no messages it only reports whether
 // the queue could take one. An epoch other than 0 or the topic's is ErrGone.
 func (s *Store) Append(_ context.Context, name Queue, epoch Epoch, msgs []Message) (n int, err error) {
+	return s.append(name, epoch, msgs, nil)
+}
+
+// Scatter is Append for messages that go to several queues of a topic: msgs[i] to
+// the queue numbered queues[i]. The log keeps them in order, and they share their writes.
+func (s *Store) Scatter(_ context.Context, topic string, epoch Epoch, msgs []Message, queues []int) (n int, err error) {
+	if len(queues) != len(msgs) {
+		return 0, refuse(ErrInvalid, "%d messages were given %d queues", len(msgs), len(queues))
+	}
+	last := Queue{Topic: topic}
+	for _, id := range queues {
+		if id < 0 || id >= MaxQueues {
+			return 0, refuse(ErrNotFound, "the topic %q has no queue %d", topic, id)
+		}
+		last.ID = max(last.ID, int32(id))
+	}
+	return s.append(last, epoch, msgs, queues)
+}
+
+// append stores messages in the named queue or, given ids, in those of its topic, which may not lie beyond it.
+func (s *Store) append(name Queue, epoch Epoch, msgs []Message, ids []int) (n int, err error) {
 	if s.readOnly != nil {
 		return 0, s.readOnly
 	}
@@ -64,7 +85,7 @@ func (s *Store) Append(_ context.Context, name Queue, epoch Epoch, msgs []Messag
 	}
 	for n < len(msgs) && err == nil {
 		var stored int
-		stored, err = s.appendChunk(v.original, msgs[n:])
+		stored, err = s.appendChunk(v.original, msgs[n:], ids[min(n, len(ids)):])
 		n += stored
 	}
 	if a := &s.w.appender; cap(a.records) > 4*appendChunk {
@@ -74,14 +95,13 @@ func (s *Store) Append(_ context.Context, name Queue, epoch Epoch, msgs []Messag
 }
 
 // appendChunk stores as many messages as make one write, or else starts a new segment.
-func (s *Store) appendChunk(q *queue, msgs []Message) (n int, err error) {
+func (s *Store) appendChunk(q *queue, msgs []Message, ids []int) (n int, err error) {
 	a := &s.w.appender
 	s.mu.RLock()
 	at, last := s.end, s.lastStored
-	a.run.begin(q)
 	s.mu.RUnlock()
 	stored := max(s.now().UnixMilli(), last)
-	if n, err = s.encode(q, msgs, at, stored); n == 0 {
+	if n, err = s.encode(q, msgs, ids, at, stored); n == 0 {
 		if err == nil {
 			err = s.roll()
 		}
@@ -92,18 +112,18 @@ func (s *Store) appendChunk(q *queue, msgs []Message) (n int, err error) {
 	if err := s.log.Reserve(at, len(a.records)); err != nil {
 		return 0, s.afterWrite(err)
 	}
-	if err := errors.Join(a.run.reserve(), s.reserveKeys(a.keys)); err != nil {
+	if err := errors.Join(a.runs.reserve(), s.reserveKeys(a.keys)); err != nil {
 		return 0, s.afterWrite(err)
 	}
 	if err := s.log.Write(a.records, at); err != nil {
 		return 0, s.fail(err)
 	}
-	if err := errors.Join(a.run.write(), s.addKeys(a.keys)); err != nil {
+	if err := errors.Join(a.runs.write(), s.addKeys(a.keys)); err != nil {
 		return 0, s.fail(err)
 	}
 	end := at + layout.LogOffset(len(a.records))
 	s.publish(func() {
-		a.run.publish()
+		a.runs.publish()
 		s.end, s.lastStored = end, stored
 	})
 	if end-a.kicked >= syncAhead {
@@ -115,18 +135,25 @@ func (s *Store) appendChunk(q *queue, msgs []Message) (n int, err error) {
 
 // encode fills the appender with the first n messages. It stops at the end of a chunk
 // or segment, or with an error at a message that cannot be stored.
-func (s *Store) encode(q *queue, msgs []Message, at layout.LogOffset, stored int64) (n int, err error) {
+func (s *Store) encode(q *queue, msgs []Message, ids []int, at layout.LogOffset, stored int64) (n int, err error) {
 	a := &s.w.appender
 	a.records, a.keys = a.records[:0], a.keys[:0]
+	a.runs.reset()
 	room := int(s.log.Limit(at)-at) - layout.PrefixSize
 	header := layout.Header{
-		QueueID: q.id, Stored: stored, StoreHost: s.w.host,
+		Stored: stored, StoreHost: s.w.host,
 		BornHost: netip.AddrPortFrom(s.w.host.Addr(), layout.SealedPort),
 	}
 	var maxBody, tagCode int64
+	var r *run
 	for ; n < len(msgs) && len(a.records) < appendChunk; n++ {
 		m := &msgs[n]
-		if n == 0 || !sameMeta(m, &msgs[n-1]) {
+		id := q.id
+		if len(ids) > 0 {
+			id = int32(ids[n])
+		}
+		if n == 0 || id != header.QueueID || !sameMeta(m, &msgs[n-1]) {
+			header.QueueID = id
 			if err := checkProperties(m.Properties); err != nil {
 				return n, err
 			}
@@ -145,12 +172,26 @@ func (s *Store) encode(q *queue, msgs []Message, at layout.LogOffset, stored int
 		if len(a.records)+size > room {
 			break
 		}
+		if r == nil || r.q.id != id {
+			r = s.runFor(q.topic, id)
+		}
 		here := at + layout.LogOffset(len(a.records))
-		a.records = a.template.Append(a.records, m.Body, a.run.Next, here)
-		a.run.add(layout.Entry{LogOffset: here, Size: int32(size), TagCode: tagCode}, stored, textSize(m.Body))
+		a.records = a.template.Append(a.records, m.Body, r.Next, here)
+		r.add(layout.Entry{LogOffset: here, Size: int32(size), TagCode: tagCode}, stored, textSize(m.Body))
 		a.keys.add(a.hashes, here, stored)
 	}
 	return n, nil
+}
+
+// runFor returns the run of one of a topic's queues, which it begins at the chunk's first message for it.
+func (s *Store) runFor(t *topic, id int32) *run {
+	runs := &s.w.appender.runs
+	if r := runs.find(id); r != nil {
+		return r
+	}
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return runs.begin(t.queues[id])
 }
 
 func sameMeta(a, b *Message) bool {

@@ -39,6 +39,11 @@ func TestAppendRefusals(t *testing.T) {
 	if n, err := f.Append(ctx, qa, 0, []Message{{Body: []byte(longest)}, {}, {Body: []byte(longest + "x")}, {}}); n != 2 || !errors.Is(err, ErrTooLarge) {
 		t.Errorf("got %d, %v; want the two before the long one", n, err)
 	}
+	for _, queues := range [][]int{{0, 1}, {0, -1}, {0, 1 << 32}, {0}} {
+		if n, err := f.Scatter(ctx, "a", 0, make([]Message, 2), queues); n != 0 || err == nil {
+			t.Errorf("scattering over %v: got %d, %v; want a refusal", queues, n, err)
+		}
+	}
 	f.restart()
 	f.expect(qa, 0, append(want, longest, ""))
 

@@ -1,6 +1,8 @@
 package engine
 
 import (
+	"slices"
+
 	"mqfs/engine/internal/bytemarks"
 	"mqfs/engine/internal/keyindex"
 	"mqfs/internal/vfs"
@@ -49,6 +51,58 @@ func (r *run) publish() {
 	}
 	q.Next, q.Last, q.Stored, q.End = r.Next, r.Last, r.Stored, r.End
 	q.Marks.Next, q.Marks.Last = r.Marks.Next, r.Marks.Last
+}
+
+// runs holds a run for each of one topic's queues that a chunk of the log has messages for.
+type runs struct {
+	begun []*run // those past its length are kept for their memory
+	byID  []*run
+}
+
+func (rs *runs) reset() {
+	for _, r := range rs.begun {
+		rs.byID[r.q.id], r.q = nil, nil
+	}
+	rs.begun = rs.begun[:0]
+}
+
+func (rs *runs) find(id int32) *run {
+	if int(id) < len(rs.byID) {
+		return rs.byID[id]
+	}
+	return nil
+}
+
+func (rs *runs) begin(q *queue) *run {
+	n := len(rs.begun)
+	if rs.begun = slices.Grow(rs.begun, 1)[:n+1]; rs.begun[n] == nil {
+		rs.begun[n] = new(run)
+	}
+	if lacking := int(q.id) + 1 - len(rs.byID); lacking > 0 {
+		rs.byID = append(rs.byID, make([]*run, lacking)...)
+	}
+	r := rs.begun[n]
+	r.begin(q)
+	rs.byID[q.id] = r
+	return r
+}
+
+func (rs *runs) reserve() error { return rs.each((*run).reserve) }
+func (rs *runs) write() error   { return rs.each((*run).write) }
+
+func (rs *runs) each(step func(*run) error) error {
+	for _, r := range rs.begun {
+		if err := step(r); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (rs *runs) publish() {
+	for _, r := range rs.begun {
+		r.publish()
+	}
 }
 
 // textSize is how much of a queue's Extent a body takes.

@@ -60,8 +60,10 @@ func (m *model) step() {
 	}
 	q := m.queues[name]
 	switch n := m.rng.IntN(100); {
+	case n < 35:
+		m.produce(name, false)
 	case n < 55:
-		m.produce(name, q)
+		m.produce(name, true)
 	case n < 60:
 		must(t, m.Checkpoint())
 		m.markSynced()
@@ -106,18 +108,34 @@ func (m *model) step() {
 	}
 }
 
-func (m *model) produce(name Queue, q *modelQueue) {
-	from := len(q.messages)
+// produce appends to one queue, or scatters over both of its topic.
+func (m *model) produce(name Queue, scatter bool) {
+	from := map[Queue]int{}
 	var msgs []Message
+	var ids []int
 	for range 1 + m.rng.IntN(12) {
-		m.count++
+		if m.count++; scatter {
+			name.ID = m.rng.Int32N(2)
+		}
+		q := m.queues[name]
+		if _, begun := from[name]; !begun {
+			from[name] = len(q.messages)
+		}
 		body := fmt.Sprint(m.count, strings.Repeat("x", m.rng.IntN(300)), "\n"[:m.rng.IntN(2)])
 		key := []string{"", "Aa", "BB", "k", "茶"}[m.rng.IntN(5)]
-		q.messages, msgs = append(q.messages, modelMessage{body: body, key: key}), append(msgs, keyed(body, key))
+		q.messages, msgs, ids = append(q.messages, modelMessage{body: body, key: key}), append(msgs, keyed(body, key)), append(ids, int(name.ID))
 	}
-	_, err := m.Append(m.t.Context(), name, 0, msgs)
+	var err error
+	if scatter {
+		_, err = m.Scatter(m.t.Context(), name.Topic, 0, msgs, ids)
+	} else {
+		_, err = m.Append(m.t.Context(), name, 0, msgs)
+	}
 	must(m.t, err)
-	must(m.t, each(m.t, m.Store, name, layout.QueueOffset(from), func(item Item) { q.messages[item.QueueOffset()].at = item.LogOffset() }))
+	for name, first := range from {
+		messages := m.queues[name].messages
+		must(m.t, each(m.t, m.Store, name, layout.QueueOffset(first), func(item Item) { messages[item.QueueOffset()].at = item.LogOffset() }))
+	}
 }
 
 func (m *model) markSynced() {

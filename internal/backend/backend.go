@@ -64,6 +64,8 @@ type Writer interface {
 	// n is short, err says why. With no messages it only reports whether the queue
 	// could take one now. An epoch other than 0 or the topic's is engine.ErrGone.
 	Append(ctx context.Context, q engine.Queue, epoch engine.Epoch, msgs []engine.Message) (n int, err error)
+	// Scatter is Append for several queues of a topic: msgs[i] goes to the queues[i]th of Queues.
+	Scatter(ctx context.Context, topic string, epoch engine.Epoch, msgs []engine.Message, queues []int) (n int, err error)
 	// MaxBody returns the longest body that a message of this topic with that many bytes of properties may have.
 	MaxBody(topic string, properties int) int64
 	// Sync makes all that was appended so far durable. Concurrent callers share one sync.

@@ -21,6 +21,7 @@ const (
 type batch struct {
 	service  *Service
 	messages []engine.Message
+	queues   []int // of each message, if they may differ
 	scratch  []byte
 	loaded   int64 // how much of the load budget it holds
 }
@@ -41,7 +42,7 @@ func (b *batch) release() {
 
 func (b *batch) reset() {
 	clear(b.messages) // the bodies are only borrowed
-	b.messages = b.messages[:0]
+	b.messages, b.queues = b.messages[:0], b.queues[:0]
 	if b.loaded > 0 {
 		b.service.loading.Release(b.loaded)
 		b.loaded = 0
@@ -96,5 +97,8 @@ func (b *batch) load(d *draft, ending []byte) ([]byte, error) {
 // send appends the messages and empties the batch. It returns how many were stored.
 func (b *batch) send(to *destination) (int, error) {
 	defer b.reset()
+	if slices.ContainsFunc(b.queues, func(nth int) bool { return nth != to.nth }) {
+		return b.service.backend.Scatter(b.service.ctx, to.queue.Topic, to.epoch, b.messages, b.queues)
+	}
 	return b.service.backend.Append(b.service.ctx, to.queue, to.epoch, b.messages)
 }

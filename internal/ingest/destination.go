@@ -31,6 +31,7 @@ type Target struct {
 type destination struct {
 	path       string
 	queue      engine.Queue
+	nth        int // of the topic's queues, unless the Target named the queue
 	epoch      engine.Epoch
 	properties layout.Properties
 	// maxBody leaves room for an id, so that whether a line fits does not depend on where writes and closes cut it.
@@ -47,13 +48,14 @@ func (s *Service) resolve(ctx context.Context, t Target) (destination, error) {
 		return destination{}, engine.Because(engine.ErrTooLarge,
 			fmt.Errorf("the key and tag take %d bytes, past the limit of %d; use shorter ones", len(properties), most))
 	}
-	info, err := s.route(ctx, t, key)
+	info, nth, err := s.route(ctx, t, key)
 	if err != nil {
 		return destination{}, err
 	}
 	to := destination{
 		path:       t.Path,
 		queue:      info.Queue,
+		nth:        nth,
 		epoch:      info.Epoch,
 		properties: properties,
 		maxBody:    s.backend.MaxBody(info.Topic, len(properties)+idRoom),
@@ -61,20 +63,24 @@ func (s *Service) resolve(ctx context.Context, t Target) (destination, error) {
 	return to, s.probe(&to)
 }
 
-func (s *Service) route(ctx context.Context, t Target, key []byte) (engine.QueueInfo, error) {
+func (s *Service) route(ctx context.Context, t Target, key []byte) (info engine.QueueInfo, nth int, err error) {
 	if t.Queue != nil {
-		return s.backend.Queue(ctx, *t.Queue)
+		info, err = s.backend.Queue(ctx, *t.Queue)
+		return info, 0, err
 	}
 	count, err := s.backend.QueueCount(ctx, t.Topic)
 	switch {
 	case err != nil:
-		return engine.QueueInfo{}, err
+		return info, 0, err
 	case count == 0:
-		return engine.QueueInfo{}, engine.Because(engine.ErrNotFound, fmt.Errorf("topic %s has no queue; make one with mkdir", t.Topic))
+		return info, 0, engine.Because(engine.ErrNotFound, fmt.Errorf("topic %s has no queue; make one with mkdir", t.Topic))
 	case len(key) > 0:
-		return s.backend.QueueAt(ctx, t.Topic, queueOfKey(key, count))
+		nth = queueOfKey(key, count)
+	default:
+		nth = s.turns.take(t.Topic, count)
 	}
-	return s.backend.QueueAt(ctx, t.Topic, s.turns.take(t.Topic, count))
+	info, err = s.backend.QueueAt(ctx, t.Topic, nth)
+	return info, nth, err
 }
 
 // queueOfKey picks the queue of a stored key. The rule is fixed for good:

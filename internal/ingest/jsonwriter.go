@@ -180,18 +180,14 @@ func (j *jsonLines) seal(w *Writer, last bool) (*destination, error) {
 // atLine says which line a fault is in.
 func (j *jsonLines) atLine(err error) error { return fmt.Errorf("line %d: %w", j.done+1, err) }
 
-// jsonRun gathers consecutive lines that go to one queue. It lasts for one call.
+// jsonRun gathers the lines of one call.
 type jsonRun struct {
 	lines  *jsonLines
 	w      *Writer
 	batch  *batch
 	parser *jsonParser
 	queues int // of the topic
-	queue  int // the nth of them, where the batch goes
 }
-
-// ownQueue stands for the queue that the Writer was given when it was opened.
-const ownQueue = -1
 
 func (j *jsonLines) newRun(w *Writer) (jsonRun, error) {
 	s := w.service
@@ -226,12 +222,13 @@ func (r *jsonRun) add(text []byte) error {
 	if err != nil {
 		return j.atLine(err)
 	}
-	if queue != r.queue || len(r.batch.messages) == batchLines {
+	if len(r.batch.messages) == batchLines {
 		if err := r.send(); err != nil {
 			return err
 		}
 	}
-	r.batch.messages, r.queue = append(r.batch.messages, m), queue
+	r.batch.messages, r.batch.queues = append(r.batch.messages, m), append(r.batch.queues, queue)
+	j.scattered = j.scattered || queue != w.to.nth
 	j.done++
 	return nil
 }
@@ -247,23 +244,23 @@ func (r *jsonRun) read(text []byte) (m engine.Message, queue int, err error) {
 	}
 	switch j := r.lines; {
 	case j.pinned || r.queues <= 1:
-		return line.Message, ownQueue, nil
+		return line.Message, r.w.to.nth, nil
 	case j.takesQueues && line.queue >= 0 && line.queue < r.queues:
 		return line.Message, line.queue, nil
 	case len(line.firstKey) > 0:
 		return line.Message, queueOfKey(line.firstKey, r.queues), nil
 	}
-	return line.Message, ownQueue, nil
+	return line.Message, r.w.to.nth, nil
 }
 
 func (r *jsonRun) destination(queue int) (destination, error) {
 	to, s := r.w.to, r.w.service
-	if queue == ownQueue {
+	if queue == to.nth {
 		return to, nil
 	}
 	info, err := s.backend.QueueAt(s.ctx, to.queue.Topic, queue)
-	r.lines.scattered = r.lines.scattered || info.Queue != to.queue
-	to.queue = info.Queue
+	r.lines.scattered = true
+	to.queue, to.nth = info.Queue, queue
 	return to, err
 }
 
@@ -272,12 +269,7 @@ func (r *jsonRun) send() error {
 	if len(r.batch.messages) == 0 {
 		return nil
 	}
-	to, err := r.destination(r.queue)
-	if err != nil {
-		r.batch.reset()
-		return err
-	}
-	n, err := r.batch.send(&to)
+	n, err := r.batch.send(&r.w.to)
 	r.w.unsynced = r.w.unsynced || n > 0
 	return err
 }
