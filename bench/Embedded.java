@@ -23,16 +23,16 @@ import org.apache.rocketmq.store.stats.BrokerStatsManager;
  * Drives RocketMQ 5's store in this process, with async flush. Each mode prints a report and waits to be killed.
  *
  * <pre>
- * put   STORE LINES SIZE KEYED              time the puts of a file of lines, each of SIZE bytes and a newline
- * read  STORE LINES SIZE KEYED              put them, then time copying out their bodies
- * fill  STORE COUNT SIZE KEYED clean|killed put as many messages
- * start STORE clean|killed                  time the start on an existing store
+ * put   STORE LINES SIZE KEYED clean|killed  warm up, then time the puts of a file's lines of SIZE bytes
+ * fill  STORE COUNT SIZE KEYED clean|killed  put as many messages
+ * read  STORE                                warm up, then time copying out all bodies
+ * start STORE clean|killed                   time the start on an existing store
  * </pre>
  */
 public final class Embedded {
     private static final String TOPIC = "bench";
     private static final InetSocketAddress HOST = new InetSocketAddress("127.0.0.1", 10911);
-    private static final int WARM_UP_PUTS = 300_000, WARM_UP_READS = 3_000_000, READ_BATCH = 1024;
+    private static final int WARM_UP_PUTS = 300_000, READ_BATCH = 1024;
     private static final int BODY_SIZE_AT = 84; // in a record with IPv4 hosts
 
     private final DefaultMessageStore store;
@@ -41,7 +41,8 @@ public final class Embedded {
     public static void main(String[] args) {
         try {
             System.out.println(switch (args[0]) {
-                case "put", "read" -> bulk(args[0], args[1], Path.of(args[2]), Integer.parseInt(args[3]), Boolean.parseBoolean(args[4]));
+                case "put" -> putFile(args[1], Path.of(args[2]), Integer.parseInt(args[3]), Boolean.parseBoolean(args[4]), args[5]);
+                case "read" -> read(args[1]);
                 case "fill" -> fill(args[1], Long.parseLong(args[2]), Integer.parseInt(args[3]), Boolean.parseBoolean(args[4]), args[5]);
                 case "start" -> start(args[1], args[2]);
                 default -> throw new IllegalArgumentException("there is no mode " + args[0]);
@@ -53,37 +54,34 @@ public final class Embedded {
         }
     }
 
-    private static String bulk(String mode, String dir, Path lines, int size, boolean keyed) throws Exception {
+    private static String putFile(String dir, Path lines, int size, boolean keyed, String ending) throws Exception {
         long count = Files.size(lines) / (size + 1);
-        if (mode.equals("put")) {
-            Embedded scratch = new Embedded(dir + "/warm-up");
-            scratch.putLines(lines, Math.min(count, WARM_UP_PUTS), size, keyed);
-            scratch.store.shutdown();
-            scratch.store.destroy();
-            sync();
-        }
-        Embedded e = new Embedded(dir + "/store");
+        Embedded scratch = new Embedded(System.getProperty("java.io.tmpdir") + "/warm-up");
+        scratch.putLines(lines, Math.min(count, WARM_UP_PUTS), size, keyed);
+        scratch.store.shutdown();
+        new ProcessBuilder("sync").start().waitFor();
+
+        Embedded e = new Embedded(dir);
         long began = System.nanoTime();
         e.putLines(lines, count, size, keyed);
         long took = System.nanoTime() - began;
-        CRC32 sum = new CRC32();
-        e.copyOut(sum::update);
         if (keyed && e.store.queryMessage(TOPIC, key(count - 1), 1, 0, Long.MAX_VALUE).getMessageBufferList().isEmpty()) {
             throw new IllegalStateException("the last key is not in the Index");
         }
-        if (mode.equals("read")) {
-            sync();
-            for (long read = 0; read < WARM_UP_READS; read += count) {
-                e.copyOut(chunk -> { });
-            }
-            began = System.nanoTime();
-            long bytes = e.copyOut(chunk -> { });
-            took = System.nanoTime() - began;
-            if (bytes != Files.size(lines)) {
-                throw new IllegalStateException("the timed read gave " + bytes + " bytes");
-            }
+        return e.report(took, e.checksum(), ending);
+    }
+
+    private static String read(String dir) throws Exception {
+        Embedded e = new Embedded(dir);
+        long checksum = e.checksum();
+        long expected = e.copyOut(chunk -> { }); // a second pass of warm-up
+        long began = System.nanoTime();
+        long bytes = e.copyOut(chunk -> { });
+        long took = System.nanoTime() - began;
+        if (bytes != expected) {
+            throw new IllegalStateException("the timed read gave " + bytes + " bytes of " + expected);
         }
-        return e.report(took, sum.getValue(), "killed");
+        return e.report(took, checksum, "clean");
     }
 
     private static String fill(String dir, long count, int size, boolean keyed, String ending) throws Exception {
@@ -163,7 +161,7 @@ public final class Embedded {
     }
 
     /** Copies the bodies as lines into a buffer like cat's, decoding and verifying nothing, and counts the bytes. */
-    private long copyOut(Consumer<ByteBuffer> sink) {
+    private long copyOut(Consumer<ByteBuffer> sink) throws Exception {
         byte[] chunk = new byte[128 << 10];
         long total = 0;
         int used = 0;
@@ -190,8 +188,10 @@ public final class Embedded {
         return total;
     }
 
-    private static void sync() throws Exception {
-        new ProcessBuilder("sync").start().waitFor();
+    private long checksum() throws Exception {
+        CRC32 sum = new CRC32();
+        copyOut(sum::update);
+        return sum.getValue();
     }
 
     private String report(long nanos, long checksum, String ending) {

@@ -67,7 +67,9 @@ func (b *bench) mountBy(cmd *exec.Cmd, store string, flags ...string) (*daemon, 
 	d := &daemon{dir: dir, store: store}
 	cmd.Args = slices.Concat(cmd.Args, []string{"mount", "--store", store}, flags, []string{dir})
 	if b.profiles != "" {
-		d.profile = filepath.Join(b.profiles, b.label+"-"+filepath.Base(dir)+".prof")
+		if d.profile, err = filepath.Abs(filepath.Join(b.profiles, b.label+"-"+filepath.Base(dir)+".prof")); err != nil {
+			return nil, err
+		}
 		cmd.Env = append(cmd.Environ(), "MQFS_BENCH_PROFILE="+d.profile)
 	}
 	began := time.Now()

@@ -130,13 +130,27 @@ func measureTable(args []string) error {
 	if _, err := timed(exec.Command("ip", "link", "set", "lo", "up")); err != nil {
 		return err
 	}
-	var outcomes []outcome
-	for _, r := range j.rows {
-		outcomes = append(outcomes, j.run(r))
+	all, err := loadResults(j.out)
+	if err != nil {
+		return err
 	}
-	fmt.Print(table(outcomes))
-	if slices.ContainsFunc(outcomes, func(o outcome) bool { return o.Failure != "" }) {
-		return errors.New("some rows failed")
+	setting := j.setting()
+	var failed []string
+	for _, r := range j.rows {
+		o := j.run(r)
+		if o.Setting = setting; o.Failure != "" {
+			failed = append(failed, o.Name)
+		}
+		all.put(o, rowNames())
+		if j.out != "" {
+			if err := all.save(j.out); err != nil {
+				return err
+			}
+		}
+	}
+	fmt.Print(all.markdown())
+	if len(failed) > 0 {
+		return fmt.Errorf("these rows failed: %v", failed)
 	}
 	return nil
 }

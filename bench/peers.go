@@ -16,25 +16,27 @@ func (b *bench) installPeers() error {
 	if err != nil {
 		return err
 	}
-	for _, program := range []string{"redis-server", "nats-server"} {
-		prefix := filepath.Join(cache, "mqfs", "bench", program)
-		if err := os.Setenv("PATH", os.Getenv("PATH")+":"+filepath.Join(prefix, "bin")); err != nil {
-			return err
-		}
-		if _, err := exec.LookPath(program); err == nil {
-			continue
-		}
-		log.Printf("installing %s in %s", program, prefix)
-		install := exec.Command("micromamba", "create", "--yes", "--quiet", "--prefix", prefix,
-			"--override-channels", "--channel", "conda-forge", program)
-		if _, err := timed(install); err != nil {
-			log.Printf("cannot install %s; put it or micromamba on PATH: %v", program, err)
-		}
+	redis, nats := filepath.Join(cache, "mqfs/bench/redis-server"), filepath.Join(cache, "mqfs/bench/nats-server")
+	if err := os.Setenv("PATH", os.Getenv("PATH")+":"+redis+"/bin:"+nats+"/bin"); err != nil {
+		return err
 	}
+	install("redis-server", exec.Command("micromamba", "create", "--yes", "--quiet", "--prefix", redis,
+		"--override-channels", "--channel", "conda-forge", "redis-server"))
+	install("nats-server", exec.Command("env", "GOBIN="+nats+"/bin", "go", "install", "github.com/nats-io/nats-server/v2@latest"))
 	if _, err := timed(b.rocketMQTool("fetch")); err != nil {
 		log.Printf("cannot fetch RocketMQ: %v", err)
 	}
 	return nil
+}
+
+func install(program string, installer *exec.Cmd) {
+	if _, err := exec.LookPath(program); err == nil {
+		return
+	}
+	log.Printf("installing %s", program)
+	if _, err := timed(installer); err != nil {
+		log.Printf("cannot install %s, so put it on PATH yourself: %v", program, err)
+	}
 }
 
 // freePort finds a port for a peer on loopback.

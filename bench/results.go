@@ -1,8 +1,85 @@
 package main
 
 import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
 	"slices"
 )
+
+const (
+	resultsFile = "results.json"
+	tableFile   = "results.md"
+	chartFile   = "results.svg"
+	memoryLimit = 100 // MiB
+)
+
+// results are the outcomes of one run, or of several that each measured some rows.
+type results struct {
+	Rows []outcome `json:"rows"`
+}
+
+// loadResults reads what an earlier run left in a directory, if anything.
+func loadResults(dir string) (r results, err error) {
+	path := filepath.Join(dir, resultsFile)
+	text, err := os.ReadFile(path)
+	if dir == "" || errors.Is(err, fs.ErrNotExist) {
+		return r, nil
+	}
+	if err == nil {
+		err = json.Unmarshal(text, &r)
+	}
+	if err != nil {
+		return r, fmt.Errorf("cannot read %s; mend or delete it: %w", path, err)
+	}
+	return r, nil
+}
+
+// put adds or replaces a row, and leaves only those named in order, in that order.
+func (r *results) put(o outcome, order []string) {
+	all := append([]outcome{o}, r.Rows...)
+	r.Rows = nil
+	for _, name := range order {
+		if i := slices.IndexFunc(all, func(o outcome) bool { return o.Name == name }); i >= 0 {
+			r.Rows = append(r.Rows, all[i])
+		}
+	}
+}
+
+// withMemory returns the rows and one more, for the highest peak of memory among them.
+func (r results) withMemory() []outcome {
+	var top outcome
+	for _, o := range r.Rows {
+		if o.PeakAnon > top.PeakAnon {
+			top = o
+		}
+	}
+	if top.PeakAnon == 0 {
+		return r.Rows
+	}
+	return append(slices.Clone(r.Rows), outcome{Name: "memory", Work: "Peak anonymous memory, in all of these", Sides: []series{
+		{Name: "in `" + top.Name + "`", Unit: mebibytes, Values: []float64{float64(top.PeakAnon) / (1 << 20)}},
+		{Name: "limit", Unit: mebibytes, Target: atMost(1), Values: []float64{memoryLimit}},
+	}})
+}
+
+func (r results) markdown() string { return table(r.withMemory()) + "\n" + settings(r.Rows) }
+
+// save writes the figures, the table and the chart.
+func (r results) save(dir string) error {
+	figures, err := json.MarshalIndent(r, "", "\t")
+	if err := errors.Join(err, os.MkdirAll(dir, 0o777)); err != nil {
+		return err
+	}
+	return errors.Join(
+		os.WriteFile(filepath.Join(dir, resultsFile), append(figures, '\n'), 0o666),
+		os.WriteFile(filepath.Join(dir, tableFile), []byte(r.markdown()), 0o666),
+		os.WriteFile(filepath.Join(dir, chartFile), []byte(chart(r.withMemory())), 0o666),
+	)
+}
 
 // An outcome is what was measured for a row.
 type outcome struct {
@@ -11,6 +88,7 @@ type outcome struct {
 	Sides    []series `json:"sides,omitempty"`
 	Notes    []string `json:"notes,omitempty"`
 	PeakAnon int64    `json:"peak_anonymous_bytes"`
+	Setting  string   `json:"setting"` // the machine, versions and flags
 	Failure  string   `json:"failure,omitempty"`
 }
 

@@ -57,7 +57,7 @@ func allRows() []row { return slices.Concat(bulkRows(), callRows(), scaleRows())
 
 // run measures a row's sides in turn, once in each round.
 func (b *bench) run(r row) outcome {
-	b.notes, b.peakAnon = nil, 0
+	b.label, b.notes, b.peakAnon = r.name+"-plan", nil, 0
 	out := outcome{Name: r.name, Work: r.work}
 	err := b.scoped(func() error {
 		sides, err := r.plan(b)

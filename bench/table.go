@@ -44,6 +44,26 @@ func table(outcomes []outcome) string {
 	return strings.TrimSpace(text.String()+"\n"+notes.String()) + "\n"
 }
 
+// settings says how the rows were measured, and names them if they differ in that.
+func settings(outcomes []outcome) string {
+	var order []string
+	rows := map[string][]string{}
+	for _, o := range outcomes {
+		if rows[o.Setting] == nil {
+			order = append(order, o.Setting)
+		}
+		rows[o.Setting] = append(rows[o.Setting], "`"+o.Name+"`")
+	}
+	text := "Figures are medians, with the least and the greatest in brackets. Ratios are taken round by round.\n"
+	for _, setting := range order {
+		if len(order) > 1 {
+			setting = "For " + strings.Join(rows[setting], ", ") + ": " + setting
+		}
+		text += "\n" + setting + "\n"
+	}
+	return text
+}
+
 // judge fills the last three cells of a yardstick's line.
 func (o outcome) judge(s series) (ratio, goal, verdict string) {
 	if s.Unit != o.Sides[0].Unit {
