@@ -6,10 +6,12 @@ import java.nio.ByteBuffer;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.Arrays;
+import java.util.HashMap;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.function.Consumer;
 import java.util.zip.CRC32;
 import org.apache.rocketmq.common.BrokerConfig;
+import org.apache.rocketmq.common.message.MessageAccessor;
 import org.apache.rocketmq.common.message.MessageDecoder;
 import org.apache.rocketmq.common.message.MessageExtBrokerInner;
 import org.apache.rocketmq.store.DefaultMessageStore;
@@ -141,6 +143,7 @@ public final class Embedded {
     private void put(byte[] body, boolean keyed) {
         MessageExtBrokerInner message = new MessageExtBrokerInner();
         message.setTopic(TOPIC);
+        MessageAccessor.setProperties(message, new HashMap<>());
         if (keyed) {
             message.setKeys(key(next++));
         }
