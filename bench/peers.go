@@ -10,6 +10,9 @@ import (
 	"strconv"
 )
 
+// natsModule is the newest release that builds with this module's version of Go.
+const natsModule = "github.com/nats-io/nats-server/v2@v2.15.3"
+
 // installPeers does all that needs the network. A peer that cannot be had fails only the rows that use it.
 func (b *bench) installPeers() error {
 	cache, err := os.UserCacheDir()
@@ -22,7 +25,7 @@ func (b *bench) installPeers() error {
 	}
 	install("redis-server", exec.Command("micromamba", "create", "--yes", "--quiet", "--prefix", redis,
 		"--override-channels", "--channel", "conda-forge", "redis-server"))
-	install("nats-server", exec.Command("env", "GOBIN="+nats+"/bin", "go", "install", "github.com/nats-io/nats-server/v2@latest"))
+	install("nats-server", exec.Command("env", "GOBIN="+nats+"/bin", "go", "install", natsModule))
 	if _, err := timed(b.rocketMQTool("fetch")); err != nil {
 		log.Printf("cannot fetch RocketMQ: %v", err)
 	}
