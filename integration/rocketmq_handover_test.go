@@ -4,6 +4,7 @@ package integration
 
 import (
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -98,13 +99,32 @@ func (l *ledger) expectBroker(group string, from map[ledgerQueue]int64) {
 	}
 }
 
-// awaitSaved waits until consumerOffset.json has a group's offset in a queue, so that a kill does not lose it.
-func (l *ledger) awaitSaved(group string, q ledgerQueue, offset int64) {
+// awaitSaved waits until consumerOffset.json has a group's offsets. It runs a moment behind, so a kill could lose them.
+func (l *ledger) awaitSaved(group string, offsets map[ledgerQueue]int64) {
 	l.t.Helper()
-	l.eventually("the offsets of "+group+" are saved", func() bool {
-		return l.s.bash(`tr -d ' \t\n"' < store/config/consumerOffset.json | grep -cE "$1" || true`,
-			fmt.Sprintf(`[{,]%s@%s:\{([^}]*,)?%d:%d[,}]`, q.topic, group, q.id, offset)) == "1\n"
+	for q, offset := range offsets {
+		l.eventually("the offsets of "+group+" are saved", func() bool {
+			return l.s.bash(`tr -d ' \t\n"' < store/config/consumerOffset.json | grep -cE "$1" || true`,
+				fmt.Sprintf(`[{,]%s@%s:\{([^}]*,)?%d:%d[,}]`, q.topic, group, q.id, offset)) == "1\n"
+		})
+	}
+}
+
+// awaitListed is awaitSaved for topics.json.
+func (l *ledger) awaitListed() {
+	l.t.Helper()
+	l.eventually("topics.json has the topics, and none that was deleted", func() bool {
+		listed := strings.Fields(l.s.bash(`grep -soP '"topicName": *"\K[^"]+' store/config/topics.json || true`))
+		return !slices.ContainsFunc(listed, func(topic string) bool { return l.deleted[topic] }) &&
+			!slices.ContainsFunc(l.topics(), func(topic string) bool { return !slices.Contains(listed, topic) })
 	})
+}
+
+// inOrders returns those of the offsets that are in the topic orders.
+func inOrders(offsets map[ledgerQueue]int64) map[ledgerQueue]int64 {
+	offsets = maps.Clone(offsets)
+	maps.DeleteFunc(offsets, func(q ledgerQueue, _ int64) bool { return q.topic != "orders" })
+	return offsets
 }
 
 func TestRocketMQRoundTripWithCleanStops(t *testing.T) {
@@ -157,7 +177,8 @@ func roundTrip(l *ledger, endMount, endBroker func(), dropped ...string) {
 	}
 	l.expireInMount()
 	l.expectMount("before the second broker")
-	l.awaitSaved("billing", ledgerQueue{"orders", 2}, from[ledgerQueue{"orders", 2}])
+	l.awaitSaved("billing", inOrders(from))
+	l.awaitListed()
 	endMount()
 
 	l.start("store", tinyFiles...)
@@ -195,8 +216,11 @@ func firstMount(l *ledger) map[ledgerQueue]int64 {
 	l.drop(func(e *ledgerEntry) bool { return e.queue() == ledgerQueue{"purged", 0} })
 	l.expireInMount()
 	l.expectMount("before the broker")
-	l.awaitSaved("billing", ledgerQueue{"purged", 0}, 4)
-	return map[ledgerQueue]int64{{"orders", 0}: 50, {"orders", 1}: 61}
+	from := map[ledgerQueue]int64{{"orders", 0}: 50, {"orders", 1}: 61}
+	l.awaitSaved("billing", from)
+	l.awaitSaved("billing", map[ledgerQueue]int64{{"purged", 0}: 4})
+	l.awaitListed()
+	return from
 }
 
 // brokersTurn changes the store through a broker, and returns where the group billing stands.
@@ -208,7 +232,7 @@ func brokersTurn(l *ledger, started time.Time) map[ledgerQueue]int64 {
 	for q, next := range l.next {
 		from[q] = next
 	}
-	l.awaitSaved("billing", ledgerQueue{"orders", 2}, from[ledgerQueue{"orders", 2}])
+	l.awaitSaved("billing", inOrders(from))
 	for _, topic := range []string{"redone", "shifted", "lapsed-remade", "theirs"} {
 		l.createTopic(topic, 2)
 	}
