@@ -34,11 +34,11 @@ import org.apache.rocketmq.store.stats.BrokerStatsManager;
 public final class Embedded {
     private static final String TOPIC = "bench";
     private static final InetSocketAddress HOST = new InetSocketAddress("127.0.0.1", 10911);
-    private static final int WARM_UP_PUTS = 300_000, READ_BATCH = 1024;
+    private static final int WARM_UP_BYTES = 300_000_000, READ_BATCH = 1024;
     private static final int BODY_SIZE_AT = 84; // in a record with IPv4 hosts
 
     private final DefaultMessageStore store;
-    private long next;
+    private long next, waitedNanos;
 
     public static void main(String[] args) {
         try {
@@ -59,7 +59,7 @@ public final class Embedded {
     private static String putFile(String dir, Path lines, int size, boolean keyed, String ending) throws Exception {
         long count = Files.size(lines) / (size + 1);
         Embedded scratch = new Embedded(System.getProperty("java.io.tmpdir") + "/warm-up");
-        scratch.putLines(lines, Math.min(count, WARM_UP_PUTS), size, keyed);
+        scratch.putLines(lines, Math.min(count, WARM_UP_BYTES / (size + 200)), size, keyed);
         scratch.store.shutdown();
         new ProcessBuilder("sync").start().waitFor();
 
@@ -115,6 +115,8 @@ public final class Embedded {
         // The default limits suit replies over a network, and would slow a reader in the same process.
         config.setMaxTransferCountOnMessageInMemory(READ_BATCH);
         config.setMaxTransferBytesOnMessageInMemory(4 << 20);
+        // By default each queue entry costs a system call, and the queues fall far behind the log.
+        config.setPutConsumeQueueDataByFileChannel(false);
         store = new DefaultMessageStore(config, new BrokerStatsManager("DefaultCluster", false),
             (a, b, c, d, e, f, g) -> { }, new BrokerConfig(), new ConcurrentHashMap<>());
         if (!store.load()) {
@@ -158,9 +160,11 @@ public final class Embedded {
     }
 
     private void awaitDispatch() throws InterruptedException {
+        long began = System.nanoTime();
         while (store.dispatchBehindBytes() > 0) {
             Thread.sleep(1);
         }
+        waitedNanos = System.nanoTime() - began;
     }
 
     /** Copies the bodies as lines into a buffer like cat's, decoding and verifying nothing, and counts the bytes. */
@@ -200,8 +204,8 @@ public final class Embedded {
     private String report(long nanos, long checksum, String ending) {
         long messages = store.getConsumeQueueTable().values().stream()
             .flatMap(topic -> topic.values().stream()).mapToLong(queue -> queue.getMaxOffsetInQueue()).sum();
-        String report = "report {\"Seconds\":%s,\"Messages\":%s,\"LogBytes\":%s,\"Checksum\":%s}"
-            .formatted(nanos / 1e9, messages, store.getMaxPhyOffset(), checksum);
+        String report = "report {\"Seconds\":%s,\"Waited\":%s,\"Messages\":%s,\"LogBytes\":%s,\"Checksum\":%s}"
+            .formatted(nanos / 1e9, waitedNanos / 1e9, messages, store.getMaxPhyOffset(), checksum);
         if (ending.equals("clean")) {
             store.shutdown();
         }

@@ -35,8 +35,9 @@ func bulkRows() []row {
 // A load is a bulk run's lines, in files.
 type load struct {
 	lines
-	plain, keyed string // keyed is empty if they have no keys
-	logBytes     int64  // what they last took in mqfs's log
+	plain, keyed string  // keyed is empty if they have no keys
+	logBytes     int64   // what they last took in mqfs's log
+	putSeconds   float64 // what RocketMQ's puts last took, without the wait for its queues and Index
 }
 
 func (b *bench) newLoad(size int) (l *load, err error) {
@@ -49,11 +50,13 @@ func planSmall(b *bench) ([]side, error) {
 	l, err := b.newLoad(100)
 	share := lines{l.count / serverShare, l.size}
 	b.note("A bulk run is as many lines as make `--size` bytes of mqfs's log without keys: here %d.", l.count)
-	b.note("RocketMQ puts them from one thread, warmed up, and is timed until the last can be read.")
+	b.note("RocketMQ puts them from one thread, warmed up, and is timed until the last can be read, as is mqfs.")
+	b.note("Its queues are written through a mapping, which is faster than its default.")
 	b.note("Redis (`appendfsync everysec`) and NATS (file store, pipelined acknowledgements) take the first %d.", share.count)
 	return []side{
 		{name: "mqfs", measure: l.catAsync},
 		{name: "RocketMQ", target: atLeast(4), measure: l.rocketPuts},
+		l.putsAlone(),
 		{name: "`redis-cli --pipe`", target: atLeast(10), measure: func(b *bench) (float64, error) { return b.redisPipe(share) }},
 		{name: "NATS JetStream", target: atLeast(10), measure: func(b *bench) (float64, error) { return b.natsPublish(share) }},
 	}, err
@@ -68,6 +71,7 @@ func planLarge(b *bench) ([]side, error) {
 			return rate, err
 		}},
 		{name: "RocketMQ", target: atLeast(3), measure: l.rocketPuts},
+		l.putsAlone(),
 		{name: "mqfs's log, where a good sequential disk takes 600 MB/s", unit: mbPerSecond, measure: func(*bench) (float64, error) {
 			return rate / float64(l.count) * float64(l.logBytes) / 1e6, nil
 		}},
@@ -83,6 +87,7 @@ func planKeyed(b *bench) ([]side, error) {
 	return []side{
 		{name: "mqfs", measure: l.catAsync},
 		{name: "RocketMQ", target: atLeast(1.5), measure: l.rocketPuts},
+		l.putsAlone(),
 	}, err
 }
 
@@ -215,10 +220,18 @@ func (l *load) rocketPuts(b *bench) (float64, error) {
 	return rate, err
 }
 
+// putsAlone reports on the run of rocketPuts before it.
+func (l *load) putsAlone() side {
+	return side{name: "its puts alone", measure: func(*bench) (float64, error) { return l.rate(l.putSeconds), nil }}
+}
+
 func (l *load) rocketPut(b *bench, end ending) (store string, rate float64, err error) {
-	if store, err = b.tempDir(); err == nil {
-		rate, err = l.rocketRate(b.rocketMQ("put", store, l.plain, strconv.Itoa(l.size), strconv.FormatBool(l.keyed != ""), string(end)))
+	if store, err = b.tempDir(); err != nil {
+		return "", 0, err
 	}
+	report, err := b.rocketMQ("put", store, l.plain, strconv.Itoa(l.size), strconv.FormatBool(l.keyed != ""), string(end))
+	l.putSeconds = report.Seconds - report.Waited
+	rate, err = l.rocketRate(report, err)
 	return store, rate, err
 }
 

@@ -19,6 +19,7 @@ func (b *bench) rocketMQTool(args ...string) *exec.Cmd {
 // A rocketReport is what Embedded.java measured, and what it then found in the store.
 type rocketReport struct {
 	Seconds  float64
+	Waited   float64 // the part of Seconds from the last put until all could be read
 	Messages int64
 	LogBytes int64
 	Checksum uint32 // CRC-32 of the bodies, each with a newline
