@@ -70,6 +70,7 @@ func mount(dir string, c config, background bool, con console) error {
 	log := logs.logger()
 	slog.SetDefault(log) // for libraries that use the log package
 
+	boundMemory()
 	options := c.engineOptions()
 	options.Log, options.Progress = log, showProgress(con.err, log)
 	store, err := engine.Open(c.store, options)

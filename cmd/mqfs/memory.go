@@ -1,0 +1,34 @@
+package main
+
+import (
+	"os"
+	"runtime"
+	"runtime/debug"
+	"runtime/metrics"
+)
+
+// memoryBudget is what the runtime may hold while the live data leaves room. Unbounded, it keeps as much garbage again.
+const memoryBudget = 80 << 20
+
+// boundMemory keeps the process within the budget, unless its user has tuned the collector.
+func boundMemory() {
+	if os.Getenv("GOMEMLIMIT") == "" && os.Getenv("GOGC") == "" {
+		refitMemoryLimit()
+	}
+}
+
+// refitMemoryLimit runs again after each collection, as a fixed limit below the live data would have the collector never rest.
+func refitMemoryLimit() {
+	samples := []metrics.Sample{
+		{Name: "/gc/heap/live:bytes"},
+		{Name: "/memory/classes/total:bytes"},
+		{Name: "/memory/classes/heap/objects:bytes"},
+		{Name: "/memory/classes/heap/free:bytes"},
+		{Name: "/memory/classes/heap/released:bytes"},
+	}
+	metrics.Read(samples)
+	size := func(i int) int64 { return int64(samples[i].Value.Uint64()) }
+	live, overhead := size(0), size(1)-size(2)-size(3)-size(4)
+	debug.SetMemoryLimit(max(memoryBudget, live+live/4+overhead))
+	runtime.AddCleanup(new(*byte), func(struct{}) { refitMemoryLimit() }, struct{}{})
+}
