@@ -29,7 +29,7 @@ func (s *Store) startLoops(ctx context.Context) {
 	}
 	var checkpointed = s.end
 	s.loop(ctx, "sync", syncEvery, s.w.wakeSyncer, func() error {
-		if _, end := s.bounds(); end-checkpointed >= checkpointAhead {
+		if _, end := s.bounds(); end-checkpointed >= s.w.checkpoint.spacing() {
 			checkpointed = end
 			wake(s.w.wakeKeeper)
 		}

@@ -2,8 +2,10 @@ package engine
 
 import (
 	"cmp"
+	"encoding/binary"
 	"errors"
 	"slices"
+	"sync/atomic"
 
 	"mqfs/internal/vfs"
 	"mqfs/layout"
@@ -15,6 +17,36 @@ type checkpointer struct {
 	position  layout.LogOffset
 	deletions uint64
 	times     layout.Checkpoint
+	index     layout.IndexHeader // of the newest file
+	cost      atomic.Int64       // about how many bytes it wrote that the next may write again
+}
+
+// spacing returns how much log calls for the next checkpoint. A start redoes that
+// much, so it is short unless checkpoints would then take a large share of the disk's time.
+func (c *checkpointer) spacing() layout.LogOffset {
+	const least, logPerCost = 32 << 20, 6
+	return layout.LogOffset(min(max(logPerCost*c.cost.Load(), least), checkpointAhead))
+}
+
+// weigh notes the cost of a checkpoint: a page for each queue that has grown, and for each new key one of the slots.
+func (c *checkpointer) weigh(st *state, shape layout.IndexShape) {
+	const page = 4 << 10
+	cost := int64(len(st.queues) * binary.Size(queueState{}))
+	for _, q := range st.queues {
+		if q.Position.Last.LogOffset >= c.position {
+			cost += page
+		}
+	}
+	if n := len(st.index); n > 0 {
+		newest := st.index[n-1].Header
+		keys := newest.Next
+		if newest.FirstOffset == c.index.FirstOffset {
+			keys -= c.index.Next
+		}
+		cost += min(int64(keys)*page, int64(shape.Slots)*layout.IndexSlotSize)
+		c.index = newest
+	}
+	c.cost.Store(cost)
 }
 
 // Checkpoint makes queues and Index durable, so that the next start has less to redo.
@@ -61,6 +93,7 @@ func (s *Store) checkpoint() error {
 	if err := vfs.ReplaceFile(s.w.spare, s.path(stateFile), st.encode()); err != nil {
 		return err
 	}
+	c.weigh(st, s.settings.indexShape())
 	c.saved, c.position, c.deletions = true, st.Position, deletions
 	return nil
 }

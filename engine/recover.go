@@ -231,12 +231,14 @@ func (s *Store) knownPositions(c *census) (map[*queue]position, error) {
 
 // settleLog cuts what follows the last sound record, and makes the rest durable.
 func (s *Store) settleLog(c *census, r *replay) error {
-	if copied, err := s.copyOut(cutDir, s.end, wholeLog); err != nil {
+	copied, err := s.copyOut(cutDir, s.end, wholeLog)
+	if err != nil {
 		return err
-	} else if copied != "" {
+	}
+	if copied != "" {
 		s.note("cut a torn tail at log offset %d, which had not been synced; a copy is in %s", s.end, copied)
 	}
-	if err := s.log.Cut(s.end); err != nil {
+	if err := s.log.Cut(s.end, copied == ""); err != nil {
 		return err
 	}
 	for at := max(c.synced, s.start); c.unclean && at < s.end; at = s.log.Limit(at) {

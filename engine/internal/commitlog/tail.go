@@ -26,8 +26,9 @@ func (l *Log) Data(from, to layout.LogOffset, visit func(b []byte, at layout.Log
 	return nil
 }
 
-// Cut ends the log at an offset. Bytes left after it could come back to life behind later records.
-func (l *Log) Cut(end layout.LogOffset) error {
+// Cut ends the log at an offset. Bytes left after it could come back to life behind later records,
+// so it clears them, unless Data has just shown that there are none.
+func (l *Log) Cut(end layout.LogOffset, blank bool) error {
 	for _, base := range l.Segments() {
 		if base > end {
 			if err := l.Remove(base); err != nil {
@@ -35,7 +36,7 @@ func (l *Log) Cut(end layout.LogOffset) error {
 			}
 		}
 	}
-	if err := l.Create(end); err != nil {
+	if err := l.Create(end); err != nil || blank {
 		return err
 	}
 	run, _ := l.run(end)
