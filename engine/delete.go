@@ -6,6 +6,7 @@ import (
 	"slices"
 	"sort"
 
+	"mqfs/internal/vfs"
 	"mqfs/layout"
 )
 
@@ -302,7 +303,9 @@ func (s *Store) sweep(start layout.LogOffset, heads []head) error {
 		if base >= start {
 			break
 		}
-		if err := s.log.Remove(base); err != nil {
+		release := s.holdOpen(s.log.Path(base))
+		err := s.log.Remove(base)
+		if release(); err != nil {
 			return err
 		}
 		removed = true
@@ -329,7 +332,22 @@ func (s *Store) removeIndexFiles(start layout.LogOffset) error {
 	if s.index == nil {
 		return nil
 	}
+	for _, f := range s.index.Files() {
+		if f.Header.LastOffset < start {
+			defer s.holdOpen(s.index.Path(f.Name))()
+		}
+	}
 	s.w.appending.Lock()
 	defer s.w.appending.Unlock()
 	return s.index.RemoveBefore(start)
+}
+
+// holdOpen keeps a large file that is about to be removed. Freeing it can take a
+// second, which falls on whoever lets go last, and that must not be under a lock that appends need.
+func (s *Store) holdOpen(path string) (release func()) {
+	f, err := s.disk.Open(path, vfs.Read)
+	if err != nil {
+		return func() {} // the removal works without
+	}
+	return func() { _ = f.Close() }
 }
