@@ -141,7 +141,7 @@ func (m *merge) unload(l *lane) {
 	l.items = nil
 	if l.excess > 0 {
 		m.excess -= l.excess
-		l.excess, l.queue.batch = 0, engine.Batch{}
+		l.excess, l.queue.batch, l.queue.ahead = 0, engine.Batch{}, nil
 	}
 }
 

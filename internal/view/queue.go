@@ -100,6 +100,8 @@ type queueCursor struct {
 	filter  *filter
 	ceiling int // of the batch's limit
 	batch   engine.Batch
+	streak  int        // reads since the end, or the last read-ahead
+	ahead   *readAhead // nil unless one is running
 }
 
 func (c *queueCursor) next(ctx context.Context) ([]engine.Item, error) {
@@ -107,8 +109,7 @@ func (c *queueCursor) next(ctx context.Context) ([]engine.Item, error) {
 		if err := ctx.Err(); err != nil {
 			return nil, err
 		}
-		widen(&c.batch, c.ceiling)
-		next, err := c.b.Read(ctx, c.span, &c.batch)
+		items, next, err := c.read(ctx)
 		if err != nil {
 			return nil, c.explain(err)
 		}
@@ -116,12 +117,35 @@ func (c *queueCursor) next(ctx context.Context) ([]engine.Item, error) {
 			break
 		}
 		c.span.From = next
-		if items := c.filter.apply(c.batch.Items); len(items) > 0 {
+		if items = c.filter.apply(items); len(items) > 0 {
 			return items, nil
 		}
 	}
-	c.batch = engine.Batch{} // a reader may idle here for long
+	c.batch, c.streak, c.ahead = engine.Batch{}, 0, nil // a reader may idle here for long
 	return nil, nil
+}
+
+// read returns the start of the span, and the offset to go on from.
+func (c *queueCursor) read(ctx context.Context) ([]engine.Item, layout.QueueOffset, error) {
+	if c.ahead != nil {
+		if batch := c.ahead.take(ctx, c.b, c.span.From); batch != nil {
+			return batch.Items, batch.next, nil
+		}
+		c.streak, c.ahead = 0, nil
+	}
+	widen(&c.batch, c.ceiling)
+	next, err := c.b.Read(ctx, c.span, &c.batch)
+	if c.streak++; err == nil && next > c.span.From && c.worthReadingAhead() {
+		rest := c.span
+		rest.From = next
+		c.ahead = startReadAhead(c.b, rest)
+	}
+	return c.batch.Items, next, err
+}
+
+// worthReadingAhead leaves out a narrow lane of a merge, and large messages, whose memory a merge keeps count of.
+func (c *queueCursor) worthReadingAhead() bool {
+	return c.streak >= aheadAfter && c.ceiling == fullBatch && len(c.batch.Items) > 1
 }
 
 func (c *queueCursor) explain(err error) error {

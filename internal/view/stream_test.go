@@ -286,8 +286,9 @@ func (m *meter) Read(ctx context.Context, span engine.Span, into *engine.Batch) 
 	return next, err
 }
 
-func TestSeeksReadLittle(t *testing.T) {
-	s := newStore(t, 1)
+func TestSeeksReadLittle(t *testing.T) { withReadAhead(t, seeksReadLittle) }
+
+func seeksReadLittle(t *testing.T, s *store) {
 	const n = 8000
 	s.numbered(n, 1)
 	m := &meter{Reader: s}

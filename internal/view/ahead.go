@@ -1,0 +1,109 @@
+package view
+
+import (
+	"context"
+	"sync/atomic"
+	"time"
+
+	"mqfs/engine"
+	"mqfs/internal/backend"
+	"mqfs/layout"
+)
+
+const (
+	// aheadAfter is how many reads in a row show that a cursor is being read in bulk.
+	aheadAfter = 16
+	// aheadBatches is how many batches go round between a read-ahead and its cursor.
+	aheadBatches = 4
+	// aheadIdle is how long a read-ahead waits for its cursor, which nobody closes.
+	aheadIdle = 50 * time.Millisecond
+	// maxAheads bounds the memory of all read-aheads together.
+	maxAheads = 4
+)
+
+var aheadRunning atomic.Int32
+
+// A readAhead copies and checks a queue's records on another core, while those before them
+// are rendered and sent. It is only a shortcut: it stops in silence at the end and at any
+// error, which its cursor then meets by itself.
+type readAhead struct {
+	filled chan *aheadBatch // closed when no more will come
+	free   chan *aheadBatch
+	lent   *aheadBatch // whose items the cursor has given out
+	stop   context.CancelFunc
+}
+
+type aheadBatch struct {
+	engine.Batch
+	from, next layout.QueueOffset
+	deletions  uint64 // the count before it was read
+}
+
+// startReadAhead returns nil if too many are running.
+func startReadAhead(b backend.Reader, span engine.Span) *readAhead {
+	if aheadRunning.Add(1) > maxAheads {
+		aheadRunning.Add(-1)
+		return nil
+	}
+	ctx, stop := context.WithCancel(context.Background())
+	a := &readAhead{filled: make(chan *aheadBatch, aheadBatches), free: make(chan *aheadBatch, aheadBatches), stop: stop}
+	for range aheadBatches {
+		a.free <- &aheadBatch{Batch: engine.Batch{Limit: fullBatch}}
+	}
+	go func() {
+		defer aheadRunning.Add(-1)
+		defer stop()
+		a.fill(ctx, b, span)
+		close(a.filled)
+		// It counts as running until the batches have been taken, or else dropped.
+		for len(a.filled) > 0 && a.awaitFree(ctx) != nil {
+		}
+		for range a.filled {
+		}
+	}()
+	return a
+}
+
+func (a *readAhead) fill(ctx context.Context, b backend.Reader, span engine.Span) {
+	for batch := a.awaitFree(ctx); batch != nil; batch = a.awaitFree(ctx) {
+		batch.from, batch.deletions = span.From, b.Deletions()
+		next, err := b.Read(ctx, span, &batch.Batch)
+		if err != nil || next <= span.From {
+			return
+		}
+		batch.next, span.From = next, next
+		large := len(batch.Items) == 1 && batch.Items[0].Size() > fullBatch // too large to hold several of
+		if a.filled <- batch; large {
+			return
+		}
+	}
+}
+
+// awaitFree returns nil once the cursor has lost interest.
+func (a *readAhead) awaitFree(ctx context.Context) *aheadBatch {
+	select {
+	case batch := <-a.free:
+		return batch
+	case <-time.After(aheadIdle):
+		a.stop()
+	case <-ctx.Done():
+	}
+	return nil
+}
+
+// take returns the batch that starts at an offset, borrowed until the next call. If there is
+// none, or something has been deleted since it was read, it returns nil and must not be called again.
+func (a *readAhead) take(ctx context.Context, b backend.Reader, from layout.QueueOffset) *aheadBatch {
+	if a.lent != nil {
+		a.free <- a.lent
+	}
+	select {
+	case a.lent = <-a.filled:
+		if a.lent != nil && a.lent.from == from && a.lent.deletions == b.Deletions() {
+			return a.lent
+		}
+	case <-ctx.Done():
+	}
+	a.stop()
+	return nil
+}
