@@ -9,6 +9,7 @@
 // an open file's size without saying which open it means. So most files are
 // exclusive: each open gets a kernel inode of its own, while st_ino stays the
 // same. Locks are therefore kept here, by st_ino, rather than in the kernel.
+// The exception is an append that a loop keeps reopening (turnover.go).
 //
 // No mutex in this package is held while another is taken or the back end is
 // called, except the gate that every request holds for reading.

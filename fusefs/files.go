@@ -120,7 +120,7 @@ func (fs *fileSystem) Write(_ <-chan struct{}, in *fuse.WriteIn, data []byte) (u
 			err = h.writer.Write(fs.ctx, data)
 		}
 		if err == nil && in.Flags&syscall.O_DSYNC != 0 { // O_SYNC includes this bit
-			err = h.writer.Sync(fs.ctx)
+			err = h.sync(fs.ctx)
 		}
 		return fs.answer(h, err)
 	})
@@ -144,7 +144,7 @@ func (fs *fileSystem) Fsync(_ <-chan struct{}, in *fuse.FsyncIn) fuse.Status {
 	return fs.onHandle(in.Fh, func(h *handle) fuse.Status {
 		switch {
 		case h.writer != nil:
-			return fs.answer(h, h.writer.Sync(fs.ctx))
+			return fs.answer(h, h.sync(fs.ctx))
 		case fs.ingest != nil:
 			// As with sync FILE, what other opens wrote is meant.
 			return fs.answer(h, fs.backend.Sync(fs.ctx))
@@ -173,6 +173,9 @@ func (fs *fileSystem) release(id uint64) error {
 	}
 	if h.writer == nil {
 		return nil
+	}
+	if h.node.row.isSink() {
+		fs.nodes.sinkClosed(h.node, h.synced.Load())
 	}
 	defer fs.closings.clear(h)
 	if h.mayPublish() {

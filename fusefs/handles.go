@@ -1,6 +1,7 @@
 package fusefs
 
 import (
+	"context"
 	"maps"
 	"slices"
 	"sync"
@@ -18,6 +19,7 @@ type handle struct {
 	// dropped is set for a file in an inbox, and is then the reader and the writer too.
 	dropped *ingest.Handle
 
+	synced  atomic.Bool // it has waited for the disk with its inode locked
 	listing atomic.Pointer[listing]
 	// refused is the cause last recorded, as a writer repeats it at every later call.
 	refused atomic.Pointer[string]
@@ -25,6 +27,11 @@ type handle struct {
 
 // mayPublish reports whether the release of an open that has a writer might make a message.
 func (h *handle) mayPublish() bool { return h.dropped != nil || h.writer.Unfinished() }
+
+func (h *handle) sync(ctx context.Context) error {
+	h.synced.Store(true)
+	return h.writer.Sync(ctx)
+}
 
 type handleTable struct {
 	mu     sync.Mutex

@@ -38,7 +38,7 @@ func (fs *fileSystem) lookup(dir *node, name string, out *fuse.EntryOut) error {
 func (fs *fileSystem) enter(dir *node, name string, p place, out *fuse.EntryOut) *node {
 	n := fs.nodes.bind(dir, name, p)
 	out.NodeId = n.id
-	out.SetEntryTimeout(p.row.cache)
+	out.SetEntryTimeout(fs.nodes.entryCache(dir, p.row))
 	out.SetAttrTimeout(fs.stat(n, &out.Attr))
 	return n
 }

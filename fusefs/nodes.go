@@ -32,6 +32,8 @@ type node struct {
 	dentry  entry   // what the kernel calls it, which a rename changes
 	spare   bool    // released by its last opener, and not looked up since
 	content content // while open for reading
+
+	turnover turnover // of the sink in this directory; also guarded by mu
 }
 
 // An entry is a name in the directory with that node id.
