@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"runtime"
 	"sync"
 	"time"
 
@@ -49,7 +50,7 @@ type Server struct {
 
 // Mount serves a back end at dir, and returns once the mount answers. Root
 // mounts directly, and other users through fusermount3. The caller must call
-// Wait before it closes the back end.
+// Wait before it closes the back end. The first call raises GOMAXPROCS.
 func Mount(dir string, b backend.Backend, o Options) (*Server, error) {
 	if o.Log == nil {
 		o.Log = slog.New(slog.DiscardHandler)
@@ -73,6 +74,7 @@ func Mount(dir string, b backend.Backend, o Options) (*Server, error) {
 	if _, err = fuse.NewServer(feedGuard{fs}, dir, fs.mountOptions()); err != nil {
 		return nil, errors.Join(fmt.Errorf("cannot mount %s: %w", dir, explainMountFailure(err)), s.stop())
 	}
+	allowForReaders()
 	go func() {
 		fs.kernel.Serve()
 		s.end()
@@ -89,6 +91,15 @@ func Mount(dir string, b backend.Backend, o Options) (*Server, error) {
 	s.device = st.Dev
 	return s, nil
 }
+
+// allowForReaders raises GOMAXPROCS, unless the user has set it. Each goroutine that waits in a read
+// of /dev/fuse keeps a processor until the runtime takes it back, while work that could run has none.
+// It comes after fuse.NewServer, which goes by GOMAXPROCS for the number of those goroutines.
+var allowForReaders = sync.OnceFunc(func() {
+	if cores := runtime.GOMAXPROCS(0); os.Getenv("GOMAXPROCS") == "" {
+		runtime.GOMAXPROCS(cores + min(max(cores, 2), 16) + 1)
+	}
+})
 
 func (fs *fileSystem) mountOptions() *fuse.MountOptions {
 	o := &fuse.MountOptions{
