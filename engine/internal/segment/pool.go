@@ -30,7 +30,7 @@ type Pool struct {
 
 	mu         sync.Mutex
 	open       map[string]*handle
-	idle       list.List // of *handle, least recently used first
+	byUse      list.List // of the handles in open, least recently used first
 	dirtyFiles map[string]bool
 	dirtyDirs  map[string]bool
 }
@@ -39,7 +39,7 @@ type handle struct {
 	vfs.File
 	path  string
 	users int
-	place *list.Element // in idle, while it has no users
+	place *list.Element // in byUse
 }
 
 // NewPool returns a pool for files below root. A nil spare makes it read-only.
@@ -78,27 +78,30 @@ func (p *Pool) acquire(path string) (*handle, error) {
 		if err != nil {
 			return nil, err
 		}
-		if len(p.open) >= p.limit && p.idle.Len() > 0 {
-			p.drop(p.idle.Front().Value.(*handle))
+		if len(p.open) >= p.limit {
+			p.dropIdlest()
 		}
 		h = &handle{File: f, path: path}
-		p.open[path] = h
-	} else if h.users == 0 {
-		p.idle.Remove(h.place)
+		p.open[path], h.place = h, p.byUse.PushBack(h)
 	}
+	p.byUse.MoveToBack(h.place)
 	h.users++
 	return h, nil
+}
+
+func (p *Pool) dropIdlest() {
+	for e := p.byUse.Front(); e != nil; e = e.Next() {
+		if h := e.Value.(*handle); h.users == 0 {
+			p.drop(h)
+			return
+		}
+	}
 }
 
 func (p *Pool) release(h *handle) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if h.users--; h.users > 0 {
-		return
-	}
-	if p.open[h.path] == h {
-		h.place = p.idle.PushBack(h)
-	} else {
+	if h.users--; h.users == 0 && p.open[h.path] != h {
 		_ = h.Close() // only Sync vouches for what was written
 	}
 }
@@ -106,8 +109,8 @@ func (p *Pool) release(h *handle) {
 // drop closes a file, or leaves that to its last user.
 func (p *Pool) drop(h *handle) {
 	delete(p.open, h.path)
+	p.byUse.Remove(h.place)
 	if h.users == 0 {
-		p.idle.Remove(h.place)
 		_ = h.Close() // as in release
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"io"
 	"io/fs"
 	"path/filepath"
+	"sync/atomic"
 
 	"mqfs/internal/vfs"
 	"mqfs/layout"
@@ -19,6 +20,13 @@ type Run struct {
 	FileSize int64
 
 	roomFrom, roomTo int64 // the positions known to have disk space
+	named            atomic.Pointer[namedFile]
+}
+
+// namedFile is the file whose path was last asked for, which is most often the next too.
+type namedFile struct {
+	base int64
+	path string
 }
 
 // Base returns the first position of the file that holds a position.
@@ -26,7 +34,12 @@ func (r *Run) Base(at int64) int64 { return at - at%r.FileSize }
 
 // Path returns the file that holds a position.
 func (r *Run) Path(at int64) string {
-	return r.Dir + string(filepath.Separator) + layout.FileName(r.Base(at))
+	f := r.named.Load()
+	if base := r.Base(at); f == nil || f.base != base {
+		f = &namedFile{base, r.Dir + string(filepath.Separator) + layout.FileName(base)}
+		r.named.Store(f)
+	}
+	return f.path
 }
 
 // each calls do for the part of b that lies in each file.
