@@ -15,8 +15,9 @@ import (
 
 const (
 	crowdBody     = 1 << 10
-	crowdLines    = 16 // in each write
-	crowdQueues   = 10 // of each writer, in a topic of its own
+	crowdLines    = 16  // in each write
+	crowdBurst    = 128 // lines in the write that all make at once, which tries the daemon's memory
+	crowdQueues   = 10  // of each writer, in a topic of its own
 	crowdInterval = time.Second
 	crowdWrites   = 13 // by each writer in a run, which so outlasts the cleaner's pass at 10 s
 )
@@ -100,9 +101,12 @@ func (c *crowd) fill(b *bench, dir string) error {
 	if err != nil {
 		return err
 	}
+	if err := c.together(func(writer int) error { return os.Mkdir(d.path("topics", "t"+strconv.Itoa(writer)), 0o777) }); err != nil {
+		return err
+	}
 	return c.together(func(writer int) error {
-		err := os.Mkdir(d.path("topics", "t"+strconv.Itoa(writer)), 0o777)
-		for queue := 0; queue < crowdQueues && err == nil; queue++ {
+		err := c.write(d, writer, 0, crowdBurst, time.Time{})
+		for queue := 1; queue < crowdQueues && err == nil; queue++ {
 			err = c.write(d, writer, queue, 1, time.Time{})
 		}
 		return err
