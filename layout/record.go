@@ -74,10 +74,18 @@ var (
 )
 
 // Record is a view of one CommitLog record. It borrows the bytes given to ParseRecord.
+// It is four words long, the most that the compiler keeps in registers instead of copying at each method.
 type Record struct {
-	raw                []byte
-	body, topic, props int32 // where each starts
-	bodyEnd            int32
+	raw []byte
+	parts
+}
+
+// parts says where a record's body, topic and properties lie.
+type parts struct {
+	bodyEnd   int32
+	propsSize uint16
+	body      uint8 // where it starts
+	topicGap  uint8 // the bytes of the topic's length
 }
 
 // Prefix returns the length and magic that b starts with. b must hold PrefixSize bytes.
@@ -130,7 +138,7 @@ func ParseRecord(b []byte) (Record, error) {
 	if props > len(b) || int(be.Uint16(b[props-2:])) != len(b)-props {
 		return Record{}, ErrLengths
 	}
-	return Record{raw: b, body: int32(body), bodyEnd: int32(bodyEnd), topic: int32(topic), props: int32(props)}, nil
+	return Record{b, parts{int32(bodyEnd), uint16(len(b) - props), uint8(body), uint8(topic - bodyEnd)}}, nil
 }
 
 // Bytes returns the whole record.
@@ -172,10 +180,12 @@ func (r Record) ReconsumeTimes() int32 { return int32At(r.raw, int(r.body)-16) }
 func (r Record) StoredBody() []byte { return r.raw[r.body:r.bodyEnd] }
 
 // Topic returns the topic's name.
-func (r Record) Topic() []byte { return r.raw[r.topic : r.props-2] }
+func (r Record) Topic() []byte {
+	return r.raw[r.bodyEnd+int32(r.topicGap) : len(r.raw)-int(r.propsSize)-2]
+}
 
 // Properties returns all the properties, the record's checksum included.
-func (r Record) Properties() Properties { return Properties(r.raw[r.props:]) }
+func (r Record) Properties() Properties { return Properties(r.raw[len(r.raw)-int(r.propsSize):]) }
 
 // ID returns the record's offset message id.
 func (r Record) ID() ID { return ID{Host: r.StoreHost(), Offset: r.LogOffset()} }
