@@ -106,6 +106,8 @@ func (fs *fileSystem) mountOptions() *fuse.MountOptions {
 		Name:              "mqfs",
 		DirectMountStrict: os.Geteuid() == 0,
 		MaxWrite:          1 << 20,
+		// Each WRITE being served holds a buffer of MaxWrite, so a crowd of writers has to wait in the kernel.
+		MaxInflightRequestBytes: 32 << 20,
 		// RELEASE is a background request, and one that queues behind others would miss its readers.
 		MaxBackground:      1024,
 		DisableSplice:      true,
