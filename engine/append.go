@@ -12,8 +12,8 @@ import (
 )
 
 const (
-	// appendChunk keeps the records of one write to the log within the processor's cache.
-	appendChunk = 256 << 10
+	// appendChunk keeps a write to the log within the processor's cache, yet takes what cat sends of short lines whole.
+	appendChunk = 384 << 10
 	// syncAhead starts a sync early in a bulk write, so that the disk works while more is encoded.
 	syncAhead = 16 << 20
 	// checkpointAhead bounds what a start has to redo.
