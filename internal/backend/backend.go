@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"mqfs/engine"
-	"mqfs/internal/vfs"
 	"mqfs/layout"
 )
 
@@ -128,9 +127,7 @@ type Local interface {
 	// SavedCheckpoint returns what the store's checkpoint file holds.
 	SavedCheckpoint(ctx context.Context) (layout.Checkpoint, error)
 	Status() engine.Status
-	// StateDir returns the directory for state that RocketMQ's format has no place for.
-	// Writes through spare may use up a reserve when the disk is full, so they must be small.
-	StateDir() (dir string, plain, spare vfs.FS)
+	Stateful
 }
 
 var (
