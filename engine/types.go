@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"strconv"
 	"time"
 
 	"mqfs/internal/vfs"
@@ -12,6 +13,14 @@ type Queue struct {
 	Topic  string
 	Broker string // empty in a store
 	ID     int32
+}
+
+// Name returns the queue's name within its topic: its number, after its broker and a dot if it has one.
+func (q Queue) Name() string {
+	if q.Broker != "" {
+		return q.Broker + "." + strconv.Itoa(int(q.ID))
+	}
+	return strconv.Itoa(int(q.ID))
 }
 
 // Epoch tells a topic from an earlier one of the same name. It is never 0,

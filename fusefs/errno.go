@@ -7,6 +7,7 @@ import (
 	"syscall"
 
 	"mqfs/engine"
+	"mqfs/internal/backend"
 	"mqfs/internal/ingest"
 )
 
@@ -29,7 +30,12 @@ var verdicts = []struct {
 	remedy string
 }{
 	{engine.ErrFailed, syscall.EIO, "check the disk, then unmount and mount again"},
-	{engine.ErrReadOnly, syscall.EROFS, "mount without --read-only, and with --writable if mqfs did not create the store"},
+	{backend.ErrUnknown, syscall.EIO, "read the end of the topic to see which messages were stored before you send them again"},
+	{backend.ErrUnavailable, syscall.EHOSTDOWN, "see status for the servers; the mount goes on by itself once they answer"},
+	{backend.ErrDenied, syscall.EACCES, "check the mount's credentials, and the permissions of the topic or group"},
+	{backend.ErrTaken, syscall.EBUSY, "stop the other consumer, or use another group"},
+	{backend.ErrPartial, syscall.EIO, "search the topic's messages, or a range of times, with grep"},
+	{engine.ErrReadOnly, syscall.EROFS, "mount without --read-only, and with --writable if it is a cluster or a store that mqfs did not create"},
 	{engine.ErrGone, syscall.ESTALE, "open the file again to go on with what is left"},
 	{engine.ErrNotFound, syscall.ENOENT, "check the name; what it named may have been deleted"},
 	{engine.ErrTooLarge, syscall.EFBIG, "send less in one message, or raise --max-message-size and --segment-size"},

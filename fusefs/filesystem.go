@@ -58,12 +58,13 @@ func newFileSystem(b backend.Backend, o Options) (*fileSystem, error) {
 }
 
 func (fs *fileSystem) startIngest() (err error) {
-	if fs.local == nil {
+	state, ok := fs.backend.(backend.Stateful)
+	if !ok {
 		return errors.New("a writable back end needs a state directory for its drafts")
 	}
 	o := ingest.Options{Async: fs.options.Async, Report: func(path string, err error) { _ = fs.refuse(path, err) }}
 	o.Hold, o.Marker = fs.options.Hold, fs.options.Marker
-	o.Dir, o.FS, o.Spare = fs.local.StateDir()
+	o.Dir, o.FS, o.Spare = state.StateDir()
 	if fs.ingest, err = ingest.Open(fs.ctx, fs.backend, o); err != nil {
 		return err
 	}

@@ -4,11 +4,13 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/dustin/go-humanize"
 
 	"mqfs/engine"
+	"mqfs/internal/backend"
 	"mqfs/internal/view"
 )
 
@@ -24,8 +26,10 @@ func (r *report) add(label, value string) {
 
 func (t *tree) storeStatus(ctx context.Context, _ *node) ([]byte, error) {
 	var r report
-	if t.local == nil {
+	if remote, ok := t.backend.(backend.Remote); ok {
+		_, _ = t.backend.Topics(ctx) // so that the name servers' lines are fresh; they show a failure
 		t.reportMode(&r)
+		reportServers(&r, remote.Servers())
 		t.reportGroups(ctx, &r)
 		return r, nil
 	}
@@ -66,10 +70,24 @@ func (t *tree) reportMode(r *report) {
 		return
 	}
 	r.add("mode", "writable")
-	if t.options.Async {
+	if t.local == nil {
+		r.add("flush", "each write waits for its broker")
+	} else if t.options.Async {
 		r.add("flush", "async (only fsync waits for the disk)")
 	} else {
 		r.add("flush", "sync (close waits for the disk)")
+	}
+}
+
+func reportServers(r *report, servers []backend.Server) {
+	for _, s := range servers {
+		state := "not asked yet"
+		if s.Failure != nil {
+			state = "down: " + s.Failure.Error()
+		} else if !s.Answered.IsZero() {
+			state = "answered " + humanize.Time(s.Answered)
+		}
+		r.add(strings.ReplaceAll(s.Role, "name server", "namesrv"), strings.TrimSpace(s.Name+" "+s.Address)+", "+state)
 	}
 }
 

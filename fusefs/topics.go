@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"strings"
 	"syscall"
 
 	"mqfs/engine"
@@ -47,24 +48,13 @@ func (t *tree) makeTopic(ctx context.Context, _ *node, name string) error {
 	return t.backend.EnsureTopic(ctx, name, max(t.options.Queues, 1))
 }
 
-func (t *tree) removeTopic(ctx context.Context, n *node) error {
-	return t.deleting(ctx, func() error { return t.backend.DeleteTopic(ctx, n.queue.Topic) })
-}
+func queueName(q engine.Queue) string { return q.Name() }
 
-// deleting settles the drafts first, or a restart could publish a deleted one again.
-func (t *tree) deleting(ctx context.Context, remove func() error) error {
-	if err := t.ingest.Settle(ctx); err != nil {
-		return err
-	}
-	return remove()
-}
-
-func queueName(q engine.Queue) string { return strconv.Itoa(int(q.ID)) }
-
-// parseQueueName takes only what queueName gives, so that a queue has one path.
+// parseQueueName takes only what queueName gives. A cluster fills in the broker of a plain number.
 func parseQueueName(topic, name string) (engine.Queue, bool) {
-	id, err := strconv.ParseUint(name, 10, 31)
-	q := engine.Queue{Topic: topic, ID: int32(id)}
+	dot := strings.LastIndexByte(name, '.')
+	id, err := strconv.ParseUint(name[dot+1:], 10, 31)
+	q := engine.Queue{Topic: topic, Broker: name[:max(dot, 0)], ID: int32(id)}
 	return q, err == nil && queueName(q) == name
 }
 
@@ -82,33 +72,22 @@ func (t *tree) lookupQueue(queue *row) lookupFunc {
 			return place{}, engine.ErrNotFound
 		}
 		info, err := t.backend.Queue(ctx, q)
-		return place{row: queue, scope: scope{queue: q, epoch: info.Epoch, json: dir.json}}, err
+		return place{row: queue, scope: scope{queue: info.Queue, epoch: info.Epoch, json: dir.json}}, err
 	}
 }
 
 func (t *tree) makeQueue(ctx context.Context, dir *node, name string) error {
 	q, ok := parseQueueName(dir.queue.Topic, name)
-	if !ok {
+	if !ok || q.Broker != "" && t.local != nil {
 		return refuse(syscall.EINVAL, "a queue's name is its number, with no sign or leading zero",
 			fmt.Sprintf("choose a number from 0 to %d", engine.MaxQueues-1))
 	}
+	if t.local == nil { // the topic must not grow for a name that will not be there afterwards
+		if _, err := t.backend.Queue(ctx, engine.Queue{Topic: q.Topic, Broker: q.Broker}); errors.Is(err, engine.ErrNotFound) {
+			return refuse(syscall.EINVAL, err.Error(), "name the queue as <broker>.<n>, with one of the topic's brokers")
+		}
+	}
 	return t.backend.EnsureTopic(ctx, q.Topic, int(q.ID)+1)
-}
-
-// removeQueue lets rm -r get past an emptied queue. A topic never loses one.
-func (t *tree) removeQueue(ctx context.Context, n *node) error {
-	info, err := t.backend.Queue(ctx, n.queue)
-	if err == nil && info.First < info.Next {
-		return refuse(syscall.ENOTEMPTY, "the queue still has messages", "to empty it, remove its messages file")
-	}
-	return err
-}
-
-func (t *tree) purgeQueue(ctx context.Context, n *node) error {
-	if t.local == nil {
-		return refuse(syscall.EPERM, "only a store's queues can be emptied", "wait for the messages to expire")
-	}
-	return t.deleting(ctx, func() error { return t.local.Purge(ctx, n.queue) })
 }
 
 // queueHead makes messages a new file whenever its first bytes have gone.

@@ -28,6 +28,7 @@ type tree struct {
 	groups   *group.Service
 	options  Options
 	refusals *refusals
+	removals removals // unused in a store
 }
 
 // root builds the table of rows.
@@ -84,7 +85,7 @@ func (t *tree) topicsRow(json bool) *row {
 		{"at", permanent(t.rangesRow(t.selectQueueRange))},
 	}}
 	topic := &row{mode: modeDir, cache: cache, hint: hintWrite, remove: t.removeTopic, fixed: []child{
-		{"append", permanent(&row{mode: modeFile, exclusive: true, write: t.appendToTopic})},
+		{"append", &row{mode: modeFile, exclusive: true, write: t.appendToTopic, remove: t.removeAppend}},
 		{"messages", permanent(&row{mode: modeLink, cache: cacheFixed, target: "at/all"})},
 		{"inbox", t.inboxRow()},
 		{"at", permanent(t.rangesRow(t.selectTopicRange))},

@@ -3,10 +3,8 @@ package main
 import (
 	"errors"
 	"fmt"
-	"io"
 	"math"
 	"net/netip"
-	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -14,13 +12,9 @@ import (
 	"time"
 
 	"github.com/magiconair/properties"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 	"mqfs/engine"
 )
-
-const maxBrokerConfSize = 1 << 20
 
 // brokerConf is a broker.conf as far as it has been read.
 type brokerConf struct {
@@ -98,22 +92,9 @@ func readBrokerConf(path string) (config, []string, error) {
 }
 
 func loadProperties(path string) (*properties.Properties, error) {
-	path, err := expandHome(path)
+	text, _, err := readSmallText(path)
 	if err != nil {
 		return nil, err
-	}
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, errors.Unwrap(err) // the caller names the path
-	}
-	defer func() { _ = file.Close() }()
-	decoded := transform.NewReader(file, unicode.BOMOverride(unicode.UTF8.NewDecoder()))
-	text, err := io.ReadAll(io.LimitReader(decoded, maxBrokerConfSize+1))
-	if err != nil {
-		return nil, err
-	}
-	if len(text) > maxBrokerConfSize {
-		return nil, errors.New("it is over 1 MiB, so it is not a broker.conf")
 	}
 	loader := properties.Loader{Encoding: properties.UTF8, DisableExpansion: true}
 	return loader.LoadBytes(text)

@@ -28,7 +28,8 @@ type config struct {
 	hold    []string
 	marker  string
 	claims  group.Policy
-	changes []change // in order; a setting that none touches stays as the store remembers it
+	remote  remoteConfig // its nameServers are empty for a store
+	changes []change     // in order; a setting that none touches stays as the store remembers it
 }
 
 func defaultConfig() config { return config{store: "~/store", queues: 1} }
@@ -85,7 +86,7 @@ func (f *configFlags) addAccess() {
 }
 
 func (f *configFlags) addWritable() {
-	f.flags.BoolVar(&f.writable, "writable", false, "write even a store that mqfs did not create")
+	f.flags.BoolVar(&f.writable, "writable", false, "write even a store that mqfs did not create, or a cluster")
 }
 
 // addWriting adds the flags that shape writing for one mount.
@@ -105,7 +106,7 @@ func (f *configFlags) addWriting() {
 // addClaims adds the flags that say what becomes of a message that a worker does not finish.
 func (f *configFlags) addClaims() {
 	option(f, "claim-timeout", "return a claimed message after `AGE` without a touch (default 5m)",
-		parseClaimTimeout, func(c *config, age time.Duration) { c.claims.ClaimTimeout = age })
+		parsePositiveAge, func(c *config, age time.Duration) { c.claims.ClaimTimeout = age })
 	option(f, "retry-delay", "list a returned message again after `AGE`, which may be 0 (default 10s)",
 		parseRetryDelay, func(c *config, age time.Duration) { c.claims.RetryDelay = age })
 	option(f, "max-attempts", "move a message to its group's dead letters after `N` failed claims (default 16)",
@@ -161,6 +162,11 @@ func (f *configFlags) load(con console) (config, error) {
 		c.access = engine.Writable
 	}
 
+	if f.flags.Lookup("namesrv") != nil {
+		if err := c.remote.complete(f.flags, f.writable); err != nil || c.isRemote() {
+			return c, err
+		}
+	}
 	var err error
 	if c.store, err = realPath(c.store); err != nil {
 		return c, fmt.Errorf("cannot find the store: %w", err)

@@ -11,8 +11,8 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"mqfs/engine"
 	"mqfs/fusefs"
+	"mqfs/internal/backend"
 )
 
 // lingerTime is how long a detached mount goes on serving the programs that still have it open.
@@ -21,13 +21,14 @@ const lingerTime = time.Second
 var mountCommand = command{
 	name:    "mount",
 	operand: "MOUNTPOINT",
-	summary: "serve a store as a directory",
+	summary: "serve a store, or a RocketMQ cluster, as a directory",
 	about: `Serves a store at MOUNTPOINT until it is unmounted or interrupted. The store and the mount point
 are created if missing. The store remembers --segment-size and the flags listed after it.`,
 	examples: `  mqfs mount ~/mq                                     serve ~/store until Ctrl-C
   mqfs mount --daemon --store /srv/queue ~/mq         return once the mount answers
   mqfs mount --daemon --retention 3d ~/mq             expire messages after three days
-  mqfs mount --read-only --config broker.conf ~/mq    watch a running RocketMQ broker's store`,
+  mqfs mount --read-only --config broker.conf ~/mq    watch a running RocketMQ broker's store
+  mqfs mount --namesrv 127.0.0.1:9876 ~/mq            read a RocketMQ cluster`,
 	define: func(flags *pflag.FlagSet) action {
 		background := flags.Bool("daemon", false, "serve in the background, and return once the mount answers")
 		given := &configFlags{flags: flags}
@@ -35,6 +36,7 @@ are created if missing. The store remembers --segment-size and the flags listed 
 		given.addAccess()
 		given.addWriting()
 		given.addClaims()
+		given.addRemote()
 		given.addSettings()
 		return func(dir string, con console) error {
 			if *background && !isDaemon() {
@@ -52,7 +54,15 @@ are created if missing. The store remembers --segment-size and the flags listed 
 	},
 }
 
-// mount serves a store until it is unmounted, and then closes it.
+// A source is an open store or cluster.
+type source struct {
+	backend.Backend
+	name      string
+	statement string // what will be written and deleted
+	close     func() error
+}
+
+// mount serves a source until it is unmounted, and then closes it.
 func mount(dir string, c config, background bool, con console) error {
 	if err := checkApart(dir, c); err != nil {
 		return err
@@ -71,9 +81,11 @@ func mount(dir string, c config, background bool, con console) error {
 	slog.SetDefault(log) // for libraries that use the log package
 
 	boundMemory()
-	options := c.engineOptions()
-	options.Log, options.Progress = log, showProgress(con.err, log)
-	store, err := engine.Open(c.store, options)
+	open := openStore
+	if c.isRemote() {
+		open = openCluster
+	}
+	source, err := open(c, con, log)
 	if err != nil {
 		return err
 	}
@@ -81,15 +93,12 @@ func mount(dir string, c config, background bool, con console) error {
 	// Until here a signal may end the process at once, which recovery is made to survive.
 	signals := make(chan os.Signal, 1)
 	notifyStop(signals)
-	server, err := serve(dir, store, c.mountOptions(log))
+	server, err := serve(dir, source.Backend, c.mountOptions(log))
 	if err != nil {
-		return errors.Join(err, store.Close())
+		return errors.Join(err, source.close())
 	}
 	control := listenControl(dir, log)
-	if status := store.Status(); status.LogEnd == 0 && status.Topics == 0 { // as a mistyped --store gives
-		con.warn("the store %s is empty", c.store)
-	}
-	con.say("%s", statement(dir, c, store.Status()))
+	con.say("Mounted %s at %s, %s", source.name, dir, source.statement)
 	if background {
 		logs.useSyslog()
 		if err := releaseCaller(); err != nil {
@@ -99,9 +108,7 @@ func mount(dir string, c config, background bool, con console) error {
 
 	err = awaitUnmount(server, signals, control.stop)
 	control.stopListening()
-	if closeErr := store.Close(); closeErr != nil {
-		err = errors.Join(err, fmt.Errorf("the store %s did not close cleanly, and the next mount will recover it: %w", c.store, closeErr))
-	}
+	err = errors.Join(err, source.close())
 	if err != nil && background {
 		log.Error(err.Error())
 	}
@@ -109,11 +116,11 @@ func mount(dir string, c config, background bool, con console) error {
 	return err
 }
 
-func serve(dir string, store *engine.Store, options fusefs.Options) (*fusefs.Server, error) {
+func serve(dir string, b backend.Backend, options fusefs.Options) (*fusefs.Server, error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, fmt.Errorf("cannot create the mount point: %w", err)
 	}
-	return fusefs.Mount(dir, store, options)
+	return fusefs.Mount(dir, b, options)
 }
 
 // notifyStop subscribes to the signals that ask for an unmount.
@@ -143,20 +150,4 @@ func awaitUnmount(server *fusefs.Server, signals <-chan os.Signal, detached <-ch
 		return err
 	}
 	return <-done
-}
-
-// statement says what is mounted, and what will be written and deleted.
-func statement(dir string, c config, status engine.Status) string {
-	mounted := fmt.Sprintf("Mounted %s at %s", c.store, dir)
-	switch {
-	case status.ReadOnly && c.access == engine.ReadOnly:
-		return mounted + ", read-only as asked.\nCleanup: none; this mount deletes nothing."
-	case status.ReadOnly:
-		return mounted + ", read-only because mqfs did not create this store (--writable overrides).\nCleanup: none; this mount deletes nothing."
-	}
-	flush := "sync"
-	if c.async {
-		flush = "async"
-	}
-	return fmt.Sprintf("%s, writable, with %s flush.\nCleanup: %s.", mounted, flush, status.Settings.Policy())
 }

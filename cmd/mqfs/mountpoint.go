@@ -70,6 +70,12 @@ func detach(dir string, lazy bool) error {
 
 // checkApart refuses a mount that would hide its own store or show up inside it.
 func checkApart(dir string, c config) error {
+	if c.isRemote() {
+		if state := c.remote.state; state != "" && (within(dir, state) || within(state, dir)) {
+			return fmt.Errorf("the mount point %s and --state %s must lie apart; choose another for one of them", dir, state)
+		}
+		return nil
+	}
 	for _, store := range append([]string{c.store}, c.logDirs...) {
 		switch {
 		case dir == store:

@@ -89,7 +89,7 @@ func parseRetention(text string) (time.Duration, error) {
 	return age, nil
 }
 
-func parseClaimTimeout(text string) (time.Duration, error) {
+func parsePositiveAge(text string) (time.Duration, error) {
 	age, err := parseAge(text)
 	if err != nil || age <= 0 {
 		return 0, errors.New("give a time above 0, such as 30s, 5m or 1d")

@@ -22,6 +22,7 @@ type batch struct {
 	service  *Service
 	messages []engine.Message
 	queues   []int // of each message, if they may differ
+	nths     []int // the same, with ownQueue resolved
 	scratch  []byte
 	loaded   int64 // how much of the load budget it holds
 }
@@ -94,11 +95,31 @@ func (b *batch) load(d *draft, ending []byte) ([]byte, error) {
 	return body, d.load(body[:d.size])
 }
 
+// ownQueue stands, among a batch's queues, for that of its destination.
+const ownQueue = -1
+
 // send appends the messages and empties the batch. It returns how many were stored.
 func (b *batch) send(to *destination) (int, error) {
 	defer b.reset()
-	if slices.ContainsFunc(b.queues, func(nth int) bool { return nth != to.nth }) {
-		return b.service.backend.Scatter(b.service.ctx, to.queue.Topic, to.epoch, b.messages, b.queues)
+	for n := 0; ; {
+		stored, err := b.sendFrom(n, to)
+		n += stored
+		if n < len(b.queues) && b.queues[n] != ownQueue || !b.service.move(to, err) {
+			return n, err
+		}
 	}
-	return b.service.backend.Append(b.service.ctx, to.queue, to.epoch, b.messages)
+}
+
+func (b *batch) sendFrom(n int, to *destination) (int, error) {
+	s, queues := b.service, b.queues[min(n, len(b.queues)):]
+	if !slices.ContainsFunc(queues, func(nth int) bool { return nth != ownQueue }) {
+		return s.backend.Append(s.ctx, to.queue, to.epoch, b.messages[n:])
+	}
+	b.nths = append(b.nths[:0], queues...)
+	for i, nth := range queues {
+		if nth == ownQueue {
+			b.nths[i] = to.nth
+		}
+	}
+	return s.backend.Scatter(s.ctx, to.queue.Topic, to.epoch, b.messages[n:], b.nths)
 }

@@ -2,10 +2,13 @@ package ingest
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync"
+	"time"
 
 	"mqfs/engine"
+	"mqfs/internal/backend"
 	"mqfs/layout"
 )
 
@@ -16,6 +19,8 @@ const (
 	idRoom = len(layout.PropUniqueKey) + idLength + 2
 	// maxTurns bounds the topics whose turn is remembered, since deleted ones are never heard of again.
 	maxTurns = 100_000
+	// shunFor is how long a writer keeps away from a broker that has refused it.
+	shunFor = 30 * time.Second
 )
 
 // Target says where a writer's messages go.
@@ -25,17 +30,22 @@ type Target struct {
 	// Queue may be nil. Then Key picks the queue or, without a key, each open takes the topic's next queue in turn.
 	Queue    *engine.Queue
 	Key, Tag string // as typed
+
+	keyIsName bool // of a file, so that no order depends on its queue
 }
 
 // destination is a Target that has been pinned to one queue of one incarnation of its topic.
 type destination struct {
 	path       string
 	queue      engine.Queue
-	nth        int // of the topic's queues, unless the Target named the queue
+	nth        int  // of the topic's queues, unless the Target named the queue
+	movable    bool // any queue of the topic will do
 	epoch      engine.Epoch
 	properties layout.Properties
 	// maxBody leaves room for an id, so that whether a line fits does not depend on where writes and closes cut it.
 	maxBody int64
+	// refusedBy keeps a message from going round brokers that pass the probe and then refuse it.
+	refusedBy map[string]time.Time
 }
 
 // resolve pins a target, and refuses what a write to it would refuse.
@@ -56,11 +66,13 @@ func (s *Service) resolve(ctx context.Context, t Target) (destination, error) {
 		path:       t.Path,
 		queue:      info.Queue,
 		nth:        nth,
+		movable:    t.Queue == nil && (t.Key == "" || t.keyIsName),
 		epoch:      info.Epoch,
 		properties: properties,
 		maxBody:    s.backend.MaxBody(info.Topic, len(properties)+idRoom),
 	}
-	return to, s.probe(&to)
+	err = s.probe(&to)
+	return to, err
 }
 
 func (s *Service) route(ctx context.Context, t Target, key []byte) (info engine.QueueInfo, nth int, err error) {
@@ -90,10 +102,42 @@ func queueOfKey(key []byte, queues int) int {
 	return int(max(hash, -hash) % int64(queues))
 }
 
-// probe reports whether the destination could take a message now.
+// probe reports whether the destination could take a message now, if need be after moving it.
 func (s *Service) probe(to *destination) error {
 	_, err := s.backend.Append(s.ctx, to.queue, to.epoch, nil)
+	if s.move(to, err) {
+		return nil
+	}
 	return err
+}
+
+// move gives a destination another queue if it may have one, and its own broker has certainly stored nothing.
+func (s *Service) move(to *destination, cause error) (moved bool) {
+	if errors.Is(cause, backend.ErrUnknown) {
+		to.movable = false // a message that is sought again must be sought where it was sent
+	}
+	if !to.movable || !errors.Is(cause, backend.ErrUnavailable) && !errors.Is(cause, backend.ErrDenied) {
+		return false
+	}
+	count, _ := s.backend.QueueCount(s.ctx, to.queue.Topic) // the cause says enough
+	if to.refusedBy == nil {
+		to.refusedBy = map[string]time.Time{}
+	}
+	to.refusedBy[to.queue.Broker] = time.Now()
+	first := s.turns.take(to.queue.Topic, max(count, 1))
+	for i := range count {
+		nth := (first + i) % count
+		info, err := s.backend.QueueAt(s.ctx, to.queue.Topic, nth)
+		if err != nil || time.Since(to.refusedBy[info.Broker]) < shunFor {
+			continue
+		}
+		if _, err := s.backend.Append(s.ctx, info.Queue, to.epoch, nil); err == nil {
+			to.queue, to.nth = info.Queue, nth
+			return true
+		}
+		to.refusedBy[info.Broker] = time.Now()
+	}
+	return false
 }
 
 // messageOf returns the message that a draft becomes. The draft's id comes first

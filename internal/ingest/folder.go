@@ -70,7 +70,7 @@ func (it *Item) List() []Child {
 
 // destinationOf pins the message of a file at that address, and refuses what a write to it would refuse.
 func (s *Service) destinationOf(a address) (destination, error) {
-	t := Target{Path: a.path(), Topic: a.inbox.Queue.Topic, Key: a.key}
+	t := Target{Path: a.path(), Topic: a.inbox.Queue.Topic, Key: a.key, keyIsName: true}
 	if a.inbox.Pinned {
 		t.Queue = &a.inbox.Queue
 	}

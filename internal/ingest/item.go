@@ -26,7 +26,7 @@ type Inbox struct {
 
 func (in Inbox) path() string {
 	if in.Pinned {
-		return fmt.Sprintf("topics/%s/queues/%d/inbox", in.Queue.Topic, in.Queue.ID)
+		return fmt.Sprintf("topics/%s/queues/%s/inbox", in.Queue.Topic, in.Queue.Name())
 	}
 	return "topics/" + in.Queue.Topic + "/inbox"
 }

@@ -228,7 +228,7 @@ func (r *jsonRun) add(text []byte) error {
 		}
 	}
 	r.batch.messages, r.batch.queues = append(r.batch.messages, m), append(r.batch.queues, queue)
-	j.scattered = j.scattered || queue != w.to.nth
+	j.scattered = j.scattered || queue != ownQueue && queue != w.to.nth
 	j.done++
 	return nil
 }
@@ -244,23 +244,23 @@ func (r *jsonRun) read(text []byte) (m engine.Message, queue int, err error) {
 	}
 	switch j := r.lines; {
 	case j.pinned || r.queues <= 1:
-		return line.Message, r.w.to.nth, nil
+		return line.Message, ownQueue, nil
 	case j.takesQueues && line.queue >= 0 && line.queue < r.queues:
 		return line.Message, line.queue, nil
 	case len(line.firstKey) > 0:
 		return line.Message, queueOfKey(line.firstKey, r.queues), nil
 	}
-	return line.Message, r.w.to.nth, nil
+	return line.Message, ownQueue, nil
 }
 
 func (r *jsonRun) destination(queue int) (destination, error) {
 	to, s := r.w.to, r.w.service
-	if queue == to.nth {
+	if queue == ownQueue {
 		return to, nil
 	}
 	info, err := s.backend.QueueAt(s.ctx, to.queue.Topic, queue)
-	r.lines.scattered = true
-	to.queue, to.nth = info.Queue, queue
+	r.lines.scattered = r.lines.scattered || info.Queue != to.queue
+	to.queue, to.nth, to.movable = info.Queue, queue, false
 	return to, err
 }
 
