@@ -10,6 +10,7 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -58,6 +59,9 @@ var (
 	clusterSlots = make(chan struct{}, 4)
 )
 
+// freePorts returns the first of 50 ports.
+func freePorts() int { return 10000 + 50*int(clustersMade.Add(1)) }
+
 // eachRocketMQ runs a test against each version, in parallel, with a sandbox and a cluster of its own.
 func eachRocketMQ(t *testing.T, test func(t *testing.T, s *sandbox, r *rocketMQ)) {
 	t.Parallel()
@@ -81,21 +85,20 @@ type rocketMQ struct {
 	address    string // the broker's, for mqadmin -b
 
 	broker *jvm
-
-	calling sync.Mutex
-	driver  *jvm
+	driver *jvm
 }
 
 // jvm is a process that the run command started.
 type jvm struct {
 	*exec.Cmd
-	stdin  io.Writer
-	stdout *bufio.Reader
+	stdin   io.Writer
+	stdout  *bufio.Reader
+	calling sync.Mutex
 }
 
 func newRocketMQ(t testing.TB, s *sandbox, version string) *rocketMQ {
 	clusterSlots <- struct{}{}
-	r := &rocketMQ{t: t, s: s, version: version, port: 20000 + 10*int(clustersMade.Add(1))}
+	r := &rocketMQ{t: t, s: s, version: version, port: freePorts()}
 	r.nameServer, r.address = fmt.Sprint("127.0.0.1:", r.port), fmt.Sprint("127.0.0.1:", r.port+3)
 	t.Cleanup(func() {
 		r.broker.end(syscall.SIGKILL)
@@ -112,15 +115,23 @@ func newRocketMQ(t testing.TB, s *sandbox, version string) *rocketMQ {
 
 // command is the run command for a part such as "mqadmin", in a JVM of its own.
 func (r *rocketMQ) command(part string, args ...string) *exec.Cmd {
-	cmd := exec.Command(rocketMQRun, append([]string{r.version, part, r.s.path("rocketmq")}, args...)...)
+	return r.commandIn(r.s.path("rocketmq"), part, args...)
+}
+
+func (r *rocketMQ) commandIn(home, part string, args ...string) *exec.Cmd {
+	cmd := exec.Command(rocketMQRun, append([]string{r.version, part, home}, args...)...)
 	cmd.Env = append(os.Environ(), "TZ=UTC", "NAMESRV_ADDR="+r.nameServer)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	return cmd
 }
 
 func (r *rocketMQ) launch(part string, args ...string) *jvm {
-	cmd := r.command(part, args...)
-	stderr, err := os.Create(r.s.path("rocketmq/" + part + ".err"))
+	return r.launchIn(r.s.path("rocketmq"), part, args...)
+}
+
+func (r *rocketMQ) launchIn(home, part string, args ...string) *jvm {
+	cmd := r.commandIn(home, part, args...)
+	stderr, err := os.Create(filepath.Join(home, part+".err"))
 	r.check(err)
 	defer func() { _ = stderr.Close() }()
 	cmd.Stderr = stderr
@@ -180,15 +191,20 @@ func (r *rocketMQ) start(store string, lines ...string) {
 		return err == nil && conn.Close() == nil
 	})
 	r.broker = r.launch("broker", r.s.path("broker.conf"))
-	defer r.broker.limit()()
+	r.awaitBoot(r.broker)
+	r.awaitRoute("TBW102")
+}
+
+func (r *rocketMQ) awaitBoot(server *jvm) {
+	r.t.Helper()
+	defer server.limit()()
 	for said := ""; !strings.Contains(said, "boot success"); {
-		line, err := r.broker.stdout.ReadString('\n')
+		line, err := server.stdout.ReadString('\n')
 		if said += line; err != nil {
-			r.t.Fatalf("the broker did not start: %v\n%s", err, said)
+			r.t.Fatalf("%s did not start: %v\n%s", server.Args[1:], err, said)
 		}
 	}
-	go func(rest io.Reader) { _, _ = io.Copy(io.Discard, rest) }(r.broker.stdout)
-	r.awaitRoute("TBW102")
+	go func() { _, _ = io.Copy(io.Discard, server.stdout) }()
 }
 
 // stop ends the broker cleanly, which takes seconds.
@@ -221,6 +237,7 @@ func (r *rocketMQ) eventually(what string, holds func() bool) {
 
 type outgoing struct {
 	Topic       string            `json:"topic"`
+	Broker      string            `json:"broker,omitempty"` // broker-a if empty
 	Queue       int               `json:"queue"`
 	Body        []byte            `json:"body"`
 	Keys        []string          `json:"keys,omitempty"`
@@ -252,7 +269,7 @@ type consuming struct {
 }
 
 type received struct {
-	Topic, ID                        string
+	Topic, Broker, ID                string
 	Queue, Reconsumes                int
 	Offset, BornMillis, StoredMillis int64
 	Body                             []byte
@@ -273,8 +290,8 @@ type driverReply struct {
 
 func (r *rocketMQ) call(request driverRequest) (reply driverReply) {
 	r.t.Helper()
-	r.calling.Lock()
-	defer r.calling.Unlock()
+	r.driver.calling.Lock()
+	defer r.driver.calling.Unlock()
 	defer r.driver.limit()()
 	r.check(json.NewEncoder(r.driver.stdin).Encode(request))
 	line, err := r.driver.stdout.ReadBytes('\n')

@@ -20,6 +20,7 @@ final class Consuming {
 
     static final class Received {
         String topic;
+        String broker;
         int queue;
         long offset;
         String id;
@@ -29,7 +30,8 @@ final class Consuming {
         long bornMillis;
         long storedMillis;
 
-        Received(MessageExt m) {
+        Received(MessageExt m, MessageQueue from) {
+            broker = from.getBrokerName();
             topic = m.getTopic();
             queue = m.getQueueId();
             offset = m.getQueueOffset();
@@ -43,7 +45,7 @@ final class Consuming {
     }
 
     List<Received> run() throws Exception {
-        DefaultMQPullConsumer consumer = new DefaultMQPullConsumer(group);
+        DefaultMQPullConsumer consumer = new DefaultMQPullConsumer(group, Driver.signer());
         consumer.start();
         try {
             List<Received> received = new ArrayList<>();
@@ -62,7 +64,7 @@ final class Consuming {
             PullResult pulled = consumer.pull(queue, tags, offset, (int) Math.min(left, 32));
             if (pulled.getPullStatus() == PullStatus.FOUND) {
                 for (MessageExt m : pulled.getMsgFoundList()) {
-                    received.add(new Received(m));
+                    received.add(new Received(m, queue));
                     left--;
                     if (sendBack != 0) {
                         consumer.sendMessageBack(m, sendBack, queue.getBrokerName());

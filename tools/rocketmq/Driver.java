@@ -12,7 +12,10 @@ import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.Base64;
 import java.util.List;
+import java.util.Properties;
+import org.apache.rocketmq.acl.common.AclUtils;
 import org.apache.rocketmq.namesrv.NamesrvStartup;
+import org.apache.rocketmq.remoting.RPCHook;
 import org.apache.rocketmq.tools.command.MQAdminStartup;
 
 /** Answers each line of JSON on standard input with one on standard output, so that one JVM serves many calls. */
@@ -52,6 +55,12 @@ public final class Driver {
         Runtime.getRuntime().halt(0); // nothing here has state to save, and an orderly end takes seconds
     }
 
+    /** Returns what signs requests as mqadmin does, or null where there is no ACL. */
+    static RPCHook signer() {
+        Path keys = Path.of(System.getProperty("user.home"), "conf", "tools.yml");
+        return Files.exists(keys) ? AclUtils.getAclRPCHook(keys.toString()) : null;
+    }
+
     private static void startNameServer(String port) throws Exception {
         Path conf = Path.of(System.getProperty("user.home"), "namesrv.conf");
         Files.writeString(conf, "listenPort=" + port + "\n");
@@ -83,6 +92,7 @@ public final class Driver {
     private static String mqadmin(List<String> args) {
         ByteArrayOutputStream output = new ByteArrayOutputStream();
         PrintStream log = System.err;
+        Properties settings = (Properties) System.getProperties().clone(); // -n would outlast the command
         System.setOut(new PrintStream(output, true, StandardCharsets.UTF_8));
         System.setErr(System.out);
         try {
@@ -90,6 +100,7 @@ public final class Driver {
         } finally {
             System.setOut(log);
             System.setErr(log);
+            System.setProperties(settings);
         }
         return output.toString(StandardCharsets.UTF_8);
     }

@@ -21,6 +21,7 @@ final class Producing {
 
     static final class Outgoing {
         String topic;
+        String broker = "broker-a";
         int queue;
         byte[] body;
         List<String> keys;
@@ -45,7 +46,7 @@ final class Producing {
         }
 
         MessageQueue destination() {
-            return new MessageQueue(topic, "broker-a", queue);
+            return new MessageQueue(topic, broker, queue);
         }
     }
 
@@ -95,7 +96,7 @@ final class Producing {
     private TransactionMQProducer producer() throws Exception {
         if (!PRODUCERS.containsKey(codec)) {
             System.setProperty("rocketmq.message.compressType", codec); // the one way that both versions have
-            TransactionMQProducer producer = new TransactionMQProducer("driver-" + codec);
+            TransactionMQProducer producer = new TransactionMQProducer("driver-" + codec, Driver.signer());
             producer.setTransactionListener(new Outcome());
             producer.setSendMsgTimeout(20_000);
             producer.start();

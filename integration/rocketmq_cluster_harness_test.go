@@ -1,0 +1,246 @@
+//go:build rocketmq
+
+package integration
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+)
+
+// Tests share two clusters of each version, under topic and group names of their own:
+//
+//	func TestClusterKeepsLines(t *testing.T) {
+//		eachCluster(t, func(t *testing.T, s *sandbox, c *testCluster) {
+//			c.createTopicOn("lines", 1, "broker-b")
+//			c.mount("mnt")
+//			s.bash(`echo hello > mnt/topics/lines/append`)
+//			got := c.consume(consuming{Group: "lines-java", Topic: "lines"})
+//
+// Both have RocketMQ's default limits and sync flush, and their servers take TLS as well as plain connections.
+// tools/rocketmq/README.md lists the files that c.file finds, such as tls/ca.pem and reader.credentials.
+
+// eachCluster runs a test on namesrv-1, namesrv-2, broker-a with replica-a, and broker-b, without ACL.
+func eachCluster(t *testing.T, test clusterTest) { openClusters.each(t, false, test) }
+
+// eachClusterAlone is eachCluster while no other test uses it, so the test may kill servers.
+func eachClusterAlone(t *testing.T, test clusterTest) { openClusters.each(t, true, test) }
+
+// eachGuardedCluster runs a test on namesrv-1 and broker-a alone, with ACL. The driver signs as the operator.
+func eachGuardedCluster(t *testing.T, test clusterTest) { guardedClusters.each(t, false, test) }
+
+type clusterTest func(t *testing.T, s *sandbox, c *testCluster)
+
+// testCluster is one test's handle on a shared cluster. Of rocketMQ's methods, it is for those that use the driver.
+// Its address is broker-a's.
+type testCluster struct {
+	*rocketMQ
+	shared *sharedCluster
+}
+
+// sharedCluster runs from when the first of its tests needs it until the last has ended.
+type sharedCluster struct {
+	guarded bool
+	turn    sync.RWMutex
+
+	changing sync.Mutex
+	tests    int
+	dir      string
+	port     int
+	driver   *jvm
+	servers  map[string]*jvm
+}
+
+// clustersByVersion are in the order of rocketMQVersions.
+type clustersByVersion []*sharedCluster
+
+var (
+	openClusters    = clustersByVersion{{}, {}}
+	guardedClusters = clustersByVersion{{guarded: true}, {guarded: true}}
+
+	// portAbove is how far above the cluster's first port tools/rocketmq/plan puts each server.
+	portAbove = map[string]int{"namesrv-1": 0, "namesrv-2": 1, "broker-a": 10, "broker-b": 20, "replica-a": 30}
+)
+
+func (clusters clustersByVersion) each(t *testing.T, alone bool, test clusterTest) {
+	for _, shared := range clusters {
+		shared.keepFor(t) // before Parallel, so that all tests are counted before any ends
+	}
+	t.Parallel()
+	for i, shared := range clusters {
+		t.Run("v"+rocketMQVersions[i], func(t *testing.T) {
+			t.Parallel()
+			turn := shared.turn.RLocker()
+			if alone {
+				turn = &shared.turn
+			}
+			turn.Lock()
+			t.Cleanup(turn.Unlock)
+			clusterSlots <- struct{}{}
+			t.Cleanup(func() { <-clusterSlots })
+			s := newSandbox(t)
+			c := &testCluster{&rocketMQ{t: t, s: s, version: rocketMQVersions[i]}, shared}
+			t.Cleanup(c.explainFailure)
+			c.startServers()
+			test(t, s, c)
+		})
+	}
+}
+
+func (shared *sharedCluster) keepFor(t *testing.T) {
+	shared.changing.Lock()
+	defer shared.changing.Unlock()
+	shared.tests++
+	t.Cleanup(func() {
+		shared.changing.Lock()
+		defer shared.changing.Unlock()
+		if shared.tests--; shared.tests > 0 {
+			return
+		}
+		for _, server := range shared.servers {
+			server.end(syscall.SIGKILL)
+		}
+		shared.driver.end(syscall.SIGKILL)
+		if err := os.RemoveAll(shared.dir); err != nil {
+			t.Error(err)
+		}
+		shared.driver = nil
+	})
+}
+
+func (c *testCluster) explainFailure() {
+	if c.t.Failed() {
+		c.t.Log(c.s.bash(`cd "$1"; tail -n 10 *.err; grep -sE ' (WARN|ERROR) ' */broker.log | tail -n 20 | cut -c-300 || true`, c.shared.dir))
+	}
+}
+
+// stages are the servers in the order of their start. Those of one stage start side by side.
+func (c *testCluster) stages() [][]string {
+	if c.shared.guarded {
+		return [][]string{{"namesrv-1"}, {"broker-a"}}
+	}
+	return [][]string{{"namesrv-1", "namesrv-2"}, {"broker-a", "broker-b"}, {"replica-a"}}
+}
+
+// plan writes the servers' settings, with small files, and with time limits that suit a busy machine.
+func (c *testCluster) plan() {
+	dir, err := os.MkdirTemp("", "mqfs-cluster")
+	c.check(err)
+	c.shared.dir, c.shared.port, c.shared.servers = dir, freePorts(), map[string]*jvm{}
+	settings := []string{
+		"mappedFileSizeCommitLog=67108864", "mappedFileSizeConsumeQueue=200000", "maxHashSlotNum=100000", "maxIndexNum=1000000",
+		"mappedFileSizeTimerLog=1048576", "diskMaxUsedSpaceRatio=95", "flushConsumerOffsetInterval=200", "registerNameServerPeriod=10000",
+		"waitTimeMillsInSendQueue=20000", "osPageCacheBusyTimeOutMills=20000", "syncFlushTimeout=20000", "slaveTimeout=20000",
+	}
+	args := []string{"--tls", "--port", fmt.Sprint(c.shared.port), dir}
+	if c.shared.guarded {
+		args = append([]string{"--acl"}, args...)
+		settings = append(settings, "brokerRole=ASYNC_MASTER", "totalReplicas=1", "inSyncReplicas=1", "namesrvAddr="+c.addressOf("namesrv-1"))
+	}
+	c.check(os.WriteFile(c.file("extra.conf"), []byte(strings.Join(settings, "\n")+"\n"), 0o600))
+	planner, err := filepath.Abs("../tools/rocketmq/plan")
+	c.check(err)
+	c.s.bash(`"$@"`, append([]string{planner}, args...)...)
+}
+
+// startServers starts those that are not running, and returns once clients can use them.
+func (c *testCluster) startServers() {
+	c.t.Helper()
+	shared := c.shared
+	shared.changing.Lock()
+	defer shared.changing.Unlock()
+	if shared.driver == nil {
+		c.plan()
+	}
+	c.nameServer, c.address = strings.Join(c.nameServers(), ";"), c.addressOf("broker-a")
+	if shared.driver == nil {
+		shared.driver = c.launchIn(shared.dir, "driver")
+	}
+	c.driver = shared.driver
+	for _, stage := range c.stages() {
+		stage = slices.DeleteFunc(stage, func(name string) bool { return shared.servers[name] != nil })
+		for _, name := range stage {
+			part := "broker"
+			if strings.HasPrefix(name, "namesrv") {
+				part = "namesrv"
+			}
+			shared.servers[name] = c.launchIn(c.file(name), part, c.file(name+"/server.conf"))
+		}
+		for _, name := range stage {
+			c.awaitBoot(shared.servers[name])
+		}
+	}
+	c.eventually("the replica follows its master", func() bool {
+		return shared.guarded || c.s.bash(`ss -Htn state established sport = ":$1"`, fmt.Sprint(shared.port+portAbove["broker-a"]+1)) != ""
+	})
+}
+
+// killServer ends a server with SIGKILL, in a test of eachClusterAlone. startServers, or the next test, brings it back.
+func (c *testCluster) killServer(name string) {
+	c.shared.changing.Lock()
+	defer c.shared.changing.Unlock()
+	c.shared.servers[name].end(syscall.SIGKILL)
+	delete(c.shared.servers, name)
+}
+
+// file is the path of one of the cluster's files, such as broker-a/store.
+func (c *testCluster) file(name string) string { return filepath.Join(c.shared.dir, name) }
+
+func (c *testCluster) addressOf(server string) string {
+	return fmt.Sprint("127.0.0.1:", c.shared.port+portAbove[server])
+}
+
+func (c *testCluster) nameServers() (addresses []string) {
+	for _, name := range c.stages()[0] {
+		addresses = append(addresses, c.addressOf(name))
+	}
+	return addresses
+}
+
+// flags make mqfs mount serve the cluster read-only, as the operator if it has ACL. Later flags win.
+func (c *testCluster) flags() []string {
+	flags := []string{"--namesrv", strings.Join(c.nameServers(), ","), "--timeout", "30s"}
+	if c.shared.guarded {
+		flags = append(flags, "--credentials", c.file("operator.credentials"))
+	}
+	return flags
+}
+
+// mount takes [FLAG...] DIR and serves the cluster there, writable, with its state in DIR.state.
+func (c *testCluster) mount(args ...string) string {
+	return c.s.mount(slices.Concat(c.flags(), []string{"--writable", "--state", args[len(args)-1] + ".state"}, args)...)
+}
+
+// createTopicOn makes a topic with so many queues on each of the brokers, and waits until each name server routes to them.
+func (c *testCluster) createTopicOn(topic string, queues int, brokers ...string) {
+	c.t.Helper()
+	for _, broker := range brokers {
+		c.admin("updateTopic", "-b", c.addressOf(broker), "-t", topic, "-r", fmt.Sprint(queues), "-w", fmt.Sprint(queues))
+	}
+	c.awaitRouteTo(topic, brokers...)
+}
+
+// awaitRouteTo waits until each name server gives the addresses of these servers for a topic.
+func (c *testCluster) awaitRouteTo(topic string, servers ...string) {
+	c.t.Helper()
+	for _, nameServer := range c.nameServers() {
+		c.eventually(fmt.Sprint(nameServer, " routes ", topic, " to ", servers), func() bool {
+			route := c.tryAdmin("topicRoute", "-n", nameServer, "-t", topic)
+			return !slices.ContainsFunc(servers, func(server string) bool { return !strings.Contains(route, c.addressOf(server)) })
+		})
+	}
+}
+
+// awaitReplica waits until replica-a has copied a topic's settings, which it does every 10 seconds at most.
+func (c *testCluster) awaitReplica(topic string) {
+	c.t.Helper()
+	c.eventually("the replica knows "+topic, func() bool {
+		topics, _ := os.ReadFile(c.file("replica-a/store/config/topics.json")) // absent at first
+		return strings.Contains(string(topics), `"`+topic+`"`)
+	})
+}
