@@ -69,7 +69,7 @@ func (f format[T]) read(disk vfs.FS, path string) (value T, text []byte, err err
 		return value, nil, err
 	}
 	var top object
-	if err = json.Unmarshal(quoteKeys(bytes.TrimPrefix(text, []byte("\uFEFF"))), &top); err == nil {
+	if err = json.Unmarshal(QuoteKeys(bytes.TrimPrefix(text, []byte("\uFEFF"))), &top); err == nil {
 		value, err = f.decode(top)
 	}
 	if err != nil {

@@ -2,8 +2,8 @@ package brokerjson
 
 import "bytes"
 
-// quoteKeys puts quotes around the bare integers that RocketMQ writes as object keys, which makes its text JSON.
-func quoteKeys(text []byte) []byte {
+// QuoteKeys puts quotes around the bare integers that RocketMQ writes as object keys, which makes its text JSON.
+func QuoteKeys(text []byte) []byte {
 	out := make([]byte, 0, len(text))
 	for len(text) > 0 {
 		n := len(text) - len(bytes.TrimLeft(text, "-0123456789"))

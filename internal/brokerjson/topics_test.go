@@ -65,7 +65,7 @@ func TestSamplesSurviveASave(t *testing.T) {
 		var offsets struct {
 			Table map[string]map[int]int64 `json:"offsetTable"`
 		}
-		must(0, json.Unmarshal(quoteKeys(must(vfs.ReadFile(disk, dir+"/consumerOffset.json"))), &offsets))
+		must(0, json.Unmarshal(QuoteKeys(must(vfs.ReadFile(disk, dir+"/consumerOffset.json"))), &offsets))
 		if !after.Ours || len(offsets.Table["orders@billing"]) == 0 {
 			t.Fatalf("ours: %v; offsets: %v", after.Ours, offsets.Table)
 		}
@@ -135,7 +135,7 @@ func TestSaveSurvivesAFaultOrCrashAtEachCall(t *testing.T) {
 func FuzzQuoteKeys(f *testing.F) {
 	f.Add([]byte(`{"a\\":[1,-2e-3],"4:":{"5":"\"6:"}}`))
 	f.Fuzz(func(t *testing.T, text []byte) {
-		if got := quoteKeys(text); jsontext.Value(text).IsValid() && string(got) != string(text) {
+		if got := QuoteKeys(text); jsontext.Value(text).IsValid() && string(got) != string(text) {
 			t.Fatalf("%s became %s", text, got)
 		}
 	})

@@ -1,0 +1,55 @@
+package remoting
+
+import (
+	"crypto/hmac"
+	"crypto/sha1"
+	"encoding/base64"
+	"maps"
+	"slices"
+	"strings"
+)
+
+// Credentials are a user's keys, which 4.9's plain ACL and 5's authentication check alike.
+// The zero value is nobody's.
+type Credentials struct {
+	user   string
+	secret func() string // a function, as no printing can see into one
+}
+
+// NewCredentials returns the credentials of that user, or nobody's if there is none.
+func NewCredentials(accessKey, secretKey string) Credentials {
+	if accessKey == "" {
+		return Credentials{}
+	}
+	return Credentials{accessKey, func() string { return secretKey }}
+}
+
+// sign returns a request with its fields as the server will read them, and their signature.
+func (c Credentials) sign(request Command) Command {
+	fields := make(map[string]string, len(request.Fields)+2)
+	for name, value := range request.Fields {
+		if value != "" {
+			fields[name] = strings.ToValidUTF8(value, "\uFFFD")
+		}
+	}
+	request.Fields = fields
+	if c.user == "" {
+		return request
+	}
+	fields["AccessKey"] = c.user
+	mac := hmac.New(sha1.New, []byte(c.secret()))
+	for _, name := range slices.Sorted(maps.Keys(fields)) {
+		mac.Write([]byte(fields[name]))
+	}
+	mac.Write(request.Body)
+	fields["Signature"] = base64.StdEncoding.EncodeToString(mac.Sum(nil))
+	return request
+}
+
+// redact takes the secret out of a server's words, which end up in logs.
+func (c Credentials) redact(remark string) string {
+	if c.user == "" || c.secret() == "" {
+		return remark
+	}
+	return strings.ReplaceAll(remark, c.secret(), "(secret)")
+}
