@@ -51,9 +51,14 @@ func shorten(name string) string {
 
 // parsePendingName finds the only message that can have a name. Whether it does is for the caller to check.
 func parsePendingName(topic, name string) (group.Ref, bool) {
-	queue, rest, _ := strings.Cut(name, "-")
-	digits, _, _ := strings.Cut(rest, "-")
-	q, isQueue := parseQueueName(topic, queue)
-	offset, isOffset := layout.ParseFileName(digits)
-	return group.Ref{Queue: q, Offset: layout.QueueOffset(offset)}, isQueue && isOffset
+	start := 0
+	for part := range strings.SplitSeq(name, "-") { // a broker's name may have dashes too
+		if offset, isOffset := layout.ParseFileName(part); isOffset && start > 0 {
+			if q, isQueue := parseQueueName(topic, name[:start-1]); isQueue {
+				return group.Ref{Queue: q, Offset: layout.QueueOffset(offset)}, true
+			}
+		}
+		start += len(part) + 1
+	}
+	return group.Ref{}, false
 }

@@ -3,9 +3,11 @@ package fusefs
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -13,6 +15,7 @@ import (
 	"time"
 
 	"mqfs/engine"
+	"mqfs/internal/backend"
 	"mqfs/internal/group"
 	"mqfs/internal/view"
 	"mqfs/layout"
@@ -109,6 +112,9 @@ type offsetWriter struct {
 
 func (t *tree) moveGroup(ctx context.Context, n *node) (writer, error) {
 	sub, err := t.subscription(ctx, n)
+	if err == nil {
+		err = sub.Hold(ctx)
+	}
 	return &offsetWriter{tree: t, sub: sub, topic: n.queue.Topic, to: map[engine.Queue]layout.QueueOffset{}}, err
 }
 
@@ -135,10 +141,20 @@ func (w *offsetWriter) write(ctx context.Context, p []byte) error {
 		}
 		w.lines, w.tail, w.applied = w.lines+1, w.tail[:0], false
 	}
-	if mayBecomeMove(string(w.tail)) {
+	if mayBecomeMove(string(w.tail)) || w.mayBecomeQueue(ctx) {
 		return nil
 	}
 	return w.takeTail(ctx, map[engine.Queue]layout.QueueOffset{})
+}
+
+// mayBecomeQueue reports whether the current line is the start of a queue's name in a cluster.
+func (w *offsetWriter) mayBecomeQueue(ctx context.Context) bool {
+	words := moveWords(string(w.tail))
+	if w.tree.local != nil || len(words) != 1 {
+		return false
+	}
+	queues, _ := w.tree.backend.Queues(ctx, w.topic) // without them, the line is judged as it stands
+	return slices.ContainsFunc(queues, func(q engine.QueueInfo) bool { return strings.HasPrefix(queueName(q.Queue), words[0]) })
 }
 
 func (w *offsetWriter) bad(cause error) error {
@@ -156,6 +172,9 @@ func (w *offsetWriter) takeTail(ctx context.Context, to map[engine.Queue]layout.
 		return nil
 	case m.kind == moveQueue:
 		info, err := b.Queue(ctx, m.to.Queue)
+		if errors.Is(err, backend.ErrUnavailable) || errors.Is(err, backend.ErrDenied) {
+			return err
+		}
 		if err != nil {
 			return w.bad(err)
 		}
@@ -163,7 +182,7 @@ func (w *offsetWriter) takeTail(ctx context.Context, to map[engine.Queue]layout.
 			return w.bad(fmt.Errorf("queue %s ends at offset %d, before %d", queueName(info.Queue), info.Next, m.to.Offset))
 		}
 		to[info.Queue] = m.to.Offset
-		return nil
+		return w.sub.Hold(ctx, info.Queue)
 	}
 	queues, err := b.Queues(ctx, w.topic)
 	for i := 0; i < len(queues) && err == nil; i++ {
@@ -174,6 +193,9 @@ func (w *offsetWriter) takeTail(ctx context.Context, to map[engine.Queue]layout.
 			to[q.Queue] = q.Next
 		default:
 			to[q.Queue], err = b.OffsetAt(ctx, q.Queue, m.time)
+		}
+		if err == nil {
+			err = w.sub.Hold(ctx, queues[i].Queue)
 		}
 	}
 	return err

@@ -7,6 +7,7 @@ import (
 	"syscall"
 
 	"mqfs/engine"
+	"mqfs/internal/backend"
 	"mqfs/internal/group"
 	"mqfs/layout"
 )
@@ -22,8 +23,8 @@ func (fs *fileSystem) startGroups() (err error) {
 		Name:   pendingName,
 		Report: func(path string, err error) { _ = fs.refuse(path, err) },
 	}
-	if fs.local != nil {
-		o.Dir, _, o.FS = fs.local.StateDir()
+	if stateful, ok := fs.backend.(backend.Stateful); ok {
+		o.Dir, _, o.FS = stateful.StateDir()
 	}
 	fs.groups, err = group.Open(fs.ctx, fs.backend, o)
 	return err

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"strings"
 	"syscall"
 	"time"
 
@@ -65,6 +66,13 @@ func (w *work) lookupPending(ctx context.Context, dir *node, name string) (place
 	sub, err := w.subscription(ctx, dir)
 	if err != nil {
 		return place{}, err
+	}
+	if w.local == nil && m.Queue.Broker == "" { // a plain number, where the topic has one broker
+		info, err := w.backend.Queue(ctx, m.Queue)
+		if err != nil {
+			return place{}, err
+		}
+		m.Queue, name = info.Queue, queueName(info.Queue)+strings.TrimPrefix(name, queueName(m.Queue))
 	}
 	label, err := sub.Find(ctx, m)
 	if err != nil {

@@ -113,7 +113,7 @@ func (sub *Subscription) expire() {
 // onPending runs work under the lock if a message is pending, and otherwise returns engine.ErrNotFound.
 func (sub *Subscription) onPending(ctx context.Context, m Ref, work func(*queue) error) error {
 	return sub.locked(func() error {
-		q, next, err := sub.visit(ctx, m.Queue)
+		q, next, err := sub.visit(ctx, m)
 		if err != nil {
 			return err
 		}
@@ -124,12 +124,19 @@ func (sub *Subscription) onPending(ctx context.Context, m Ref, work func(*queue)
 	})
 }
 
-// changePending is onPending for work that a read-only back end refuses.
+// changePending is onPending for work that a read-only back end refuses, and a shared one needs the lease for.
 func (sub *Subscription) changePending(ctx context.Context, m Ref, work func(*queue) error) error {
 	if err := sub.service.backend.ReadOnly(); err != nil {
 		return err
 	}
-	return sub.onPending(ctx, m, work)
+	return sub.holding(ctx, func() error {
+		return sub.onPending(ctx, m, func(q *queue) error {
+			if err := sub.useQueue(q.name); err != nil {
+				return err
+			}
+			return work(q)
+		})
+	})
 }
 
 // onClaim runs work under the lock on the claim of that name, or returns engine.ErrNotFound.
@@ -137,7 +144,7 @@ func (sub *Subscription) onClaim(ctx context.Context, name string, work func(*cl
 	return sub.locked(func() error {
 		c := sub.named[name]
 		if c != nil {
-			if _, _, err := sub.visit(ctx, c.queue.name); err != nil {
+			if _, _, err := sub.visit(ctx, c.ref()); err != nil {
 				return err
 			}
 		}
@@ -145,6 +152,19 @@ func (sub *Subscription) onClaim(ctx context.Context, name string, work func(*cl
 			return refuse(engine.ErrNotFound, "there is no claim %q: it has ended or timed out", name)
 		}
 		return work(c)
+	})
+}
+
+// changeClaim is onClaim for work that acknowledges.
+func (sub *Subscription) changeClaim(ctx context.Context, name string, work func(*claim)) error {
+	return sub.holding(ctx, func() error {
+		return sub.onClaim(ctx, name, func(c *claim) error {
+			err := sub.useQueue(c.queue.name)
+			if err == nil {
+				work(c)
+			}
+			return err
+		})
 	})
 }
 
@@ -228,10 +248,7 @@ func (sub *Subscription) Rename(ctx context.Context, name, to string) error {
 
 // Finish acknowledges a claimed message.
 func (sub *Subscription) Finish(ctx context.Context, name string) error {
-	return sub.onClaim(ctx, name, func(c *claim) error {
-		sub.finish(c)
-		return nil
-	})
+	return sub.changeClaim(ctx, name, sub.finish)
 }
 
 // Return gives a claim up. If that was the last attempt, the message is a dead letter when it returns.
@@ -267,10 +284,9 @@ func (sub *Subscription) Forward(ctx context.Context, m Ref, send func() error) 
 // ForwardClaim is Forward for a claimed message, whose claim starts anew if send fails.
 func (sub *Subscription) ForwardClaim(ctx context.Context, name string, send func() error) error {
 	var c *claim
-	if err := sub.onClaim(ctx, name, func(found *claim) error {
+	if err := sub.changeClaim(ctx, name, func(found *claim) {
 		c = found
 		c.enlist(nil, c.deadline)
-		return nil
 	}); err != nil {
 		return err
 	}

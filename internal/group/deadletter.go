@@ -2,6 +2,7 @@ package group
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -34,8 +35,8 @@ func (sub *Subscription) bury(ctx context.Context) {
 			err = s.backend.Sync(ctx) // only the first has anything to wait for
 		}
 		sub.conclude(c, err, func() {
-			s.options.Report(sub.path(), fmt.Errorf("message %d of queue %d has had its %d attempts, but stays pending, as it cannot go to %s%s: %w",
-				c.offset, c.queue.name.ID, s.options.MaxAttempts, deadLetterPrefix, sub.group, err))
+			s.options.Report(sub.path(), fmt.Errorf("message %d of queue %s has had its %d attempts, but stays pending, as it cannot go to %s%s: %w",
+				c.offset, c.queue.name.Name(), s.options.MaxAttempts, deadLetterPrefix, sub.group, err))
 			sub.rest(c, s.options.Now())
 		})
 	}
@@ -57,7 +58,11 @@ func (sub *Subscription) copyDead(ctx context.Context, m Ref) error {
 	if err := b.EnsureTopic(ctx, topic, 1); err != nil {
 		return err
 	}
-	first, err := b.QueueAt(ctx, topic, 0)
+	// The message's own broker is known to be up.
+	first, err := b.Queue(ctx, engine.Queue{Topic: topic, Broker: m.Queue.Broker})
+	if errors.Is(err, engine.ErrNotFound) {
+		first, err = b.QueueAt(ctx, topic, 0)
+	}
 	if err != nil {
 		return err
 	}

@@ -1,6 +1,7 @@
 package group
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -32,6 +33,8 @@ type entry struct {
 	Queue  int32        `json:"queue"`
 	// Base was the back end's offset. If that is lower now, the group has been moved back and the entry is void.
 	Base layout.QueueOffset `json:"base"`
+	// At is when the queue last had an acknowledgement out of order, over a shared back end.
+	At time.Time `json:"at,omitzero"`
 
 	Offset   layout.QueueOffset `json:"offset"` // of the message, or the first of the page
 	Acked    pageBits           `json:"acked,omitzero"`
@@ -53,7 +56,7 @@ func (e entry) key() string {
 func (sub *Subscription) attemptsEntry(q *queue, offset layout.QueueOffset, attempts int) entry {
 	return entry{
 		Group: sub.group, Topic: sub.topic, Epoch: sub.epoch, Broker: q.name.Broker, Queue: q.name.ID,
-		Base: q.committed, Offset: offset, Attempts: attempts,
+		Base: q.committed, At: q.ackedAt, Offset: offset, Attempts: attempts,
 	}
 }
 
@@ -105,6 +108,16 @@ func (sub *Subscription) erase(q *queue) error {
 	return nil
 }
 
+// eraseDurably comes before a move: a crash in between then repeats messages, and hides none.
+func (sub *Subscription) eraseDurably(queues []*queue) error {
+	for _, q := range queues {
+		if err := sub.erase(q); err != nil {
+			return err
+		}
+	}
+	return sub.service.journal.Sync()
+}
+
 type pair struct{ group, topic string }
 
 func bySubscription(entries map[string]entry) map[pair][]entry {
@@ -117,7 +130,12 @@ func bySubscription(entries map[string]entry) map[pair][]entry {
 
 // restore loads the subscriptions that the journal has entries for, and deletes the entries that are void.
 func (s *Service) restore(ctx context.Context) error {
-	for p, entries := range bySubscription(maps.Collect(s.journal.All())) {
+	all := bySubscription(maps.Collect(s.journal.All()))
+	if s.shared != nil { // each waits for its first use, as its brokers may be down
+		s.dormant = all
+		return nil
+	}
+	for p, entries := range all {
 		_, err := s.load(ctx, p.group, p.topic, entries)
 		if errors.Is(err, engine.ErrNotFound) {
 			s.scrub.Store(true)
@@ -152,6 +170,10 @@ func (s *Service) load(ctx context.Context, group, topic string, entries []entry
 	if err != nil {
 		return nil, err
 	}
+	return s.install(group, topic, saved, infos, entries)
+}
+
+func (s *Service) install(group, topic string, saved engine.Subscription, infos []engine.QueueInfo, entries []entry) (*Subscription, error) {
 	m := s.groups[group]
 	if m == nil {
 		m = &members{topics: map[string]*Subscription{}}
@@ -169,7 +191,9 @@ func (s *Service) load(ctx context.Context, group, topic string, entries []entry
 	for _, info := range infos {
 		offset := saved.Offsets[info.Queue]
 		q := newQueue(info.Queue, min(max(offset, 0), info.Next))
-		if offset > info.Next { // it would hide the messages to come
+		if s.shared != nil { // only a lease gives the right to correct it
+			q = newQueue(info.Queue, offset)
+		} else if offset > info.Next { // it would hide the messages to come
 			sub.markUnsaved(q)
 		}
 		sub.queues[info.Queue], ends[info.Queue] = q, info.Next
@@ -200,6 +224,9 @@ func (sub *Subscription) apply(entries []entry, ends map[engine.Queue]layout.Que
 			put(&q.attempts, e.Offset, e.Attempts)
 		default:
 			put(&q.pages, pageOf(e.Offset), struct{}{})
+			if e.At.After(q.ackedAt) {
+				q.ackedAt = e.At
+			}
 			for _, acked := range e.Acked.spans(e.Offset) {
 				sub.pass(q, acked.within(span{0, end}))
 				if acked.To > end {
@@ -209,13 +236,29 @@ func (sub *Subscription) apply(entries []entry, ends map[engine.Queue]layout.Que
 		}
 		sub.markUnsaved(q)
 	}
-	for _, e := range entries {
-		if q := sub.queues[e.queue()]; s.journal != nil && q != nil && e.Attempts > 0 && ours(e) &&
-			q.attempts[e.Offset] >= s.options.MaxAttempts && !q.acknowledged(e.Offset) {
-			sub.fail(sub.newClaim(q, e.Offset), s.options.Now())
-		}
+	if s.journal != nil && s.shared == nil {
+		sub.condemn()
 	}
 	return nil
+}
+
+// condemn finds the pending messages that have had all their attempts.
+func (sub *Subscription) condemn() {
+	o := &sub.service.options
+	var spent []Ref
+	for _, q := range sub.queues {
+		for offset, attempts := range q.attempts {
+			if attempts >= o.MaxAttempts && offset >= q.offset && !q.taken.has(offset) {
+				spent = append(spent, Ref{q.name, offset})
+			}
+		}
+	}
+	slices.SortFunc(spent, func(a, b Ref) int {
+		return cmp.Or(cmp.Compare(a.Offset, b.Offset), cmp.Compare(a.Queue.ID, b.Queue.ID))
+	})
+	for _, m := range spent {
+		sub.fail(sub.newClaim(sub.queues[m.Queue], m.Offset), o.Now())
+	}
 }
 
 // mirrorFor is how long a read-only service goes by what it has read.

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"mqfs/engine"
+	"mqfs/internal/backend"
 	"mqfs/layout"
 )
 
@@ -36,9 +37,11 @@ type Feed struct {
 	bitwise bool  // the reader takes less than it is given
 	queues  []engine.QueueInfo
 	turn    int
+	stalled bool // some queue could not be read
 	batch   engine.Batch
 
-	held []holding // changed under both locks
+	begun bool      // it counts among the subscription's feeds
+	held  []holding // changed under both locks
 }
 
 type holding struct {
@@ -58,7 +61,12 @@ func (sub *Subscription) Feed(f Format, follow bool) *Feed {
 // A feed that follows waits instead, until ctx is done. off must lie within what is held and has been read.
 func (f *Feed) ReadAt(ctx context.Context, dst []byte, off int64) (int, error) {
 	for {
-		n, wait, err := f.try(ctx, dst, off)
+		var n int
+		var wait func() error
+		err := f.sub.holding(ctx, func() (err error) {
+			n, wait, err = f.try(ctx, dst, off)
+			return err
+		})
 		if wait == nil {
 			return n, err
 		}
@@ -89,6 +97,13 @@ func (f *Feed) try(ctx context.Context, dst []byte, off int64) (n int, wait func
 	sub := f.sub
 	err = sub.locked(func() error {
 		sub.closed(f)
+		if err := sub.use(); err != nil {
+			return err
+		}
+		if !f.begun {
+			f.begun = true
+			sub.feeds++
+		}
 		f.passTo(off)
 		if len(f.held) > 0 {
 			return nil
@@ -153,19 +168,27 @@ func (f *Feed) adjustHelping() {
 }
 
 // fill takes messages from the next queue that has any, up to about that many bytes.
+// It goes past the queues of a broker that is down, and unless it follows, fails once the rest are done.
 func (f *Feed) fill(ctx context.Context, size int) (err error) {
 	if cap(f.text) > 4*max(size, 1<<20) {
 		f.text = nil
 	}
+	var down error
 	for whole := false; ; whole = true {
 		for f.turn < len(f.queues) {
 			f.turn++
-			if err := f.take(ctx, f.queues[f.turn-1], size); err != nil || len(f.held) > 0 {
+			err := f.take(ctx, f.queues[f.turn-1], size)
+			if errors.Is(err, backend.ErrUnavailable) && !errors.Is(err, errUnheld) {
+				down = err
+			} else if err != nil || len(f.held) > 0 {
 				return err
 			}
 		}
 		if whole {
-			return nil
+			if f.stalled = down != nil; f.follow {
+				return nil
+			}
+			return down
 		}
 		if f.turn = 0; f.follow || f.queues == nil {
 			if f.queues, err = f.sub.service.backend.Queues(ctx, f.sub.topic); err != nil {
@@ -179,7 +202,7 @@ func (f *Feed) fill(ctx context.Context, size int) (err error) {
 func (f *Feed) take(ctx context.Context, seen engine.QueueInfo, size int) error {
 	sub := f.sub
 	for len(f.held) == 0 {
-		q, _, err := sub.visit(ctx, seen.Queue)
+		q, _, err := sub.visit(ctx, Ref{seen.Queue, seen.Next - 1})
 		if err != nil {
 			return err
 		}
@@ -189,6 +212,9 @@ func (f *Feed) take(ctx context.Context, seen engine.QueueInfo, size int) error 
 		}
 		if s.len() == 0 {
 			return nil
+		}
+		if err := sub.useQueue(q.name); err != nil {
+			return err
 		}
 		room, err := sub.room(q, s.From)
 		if err != nil {
@@ -254,7 +280,9 @@ func (f *Feed) waiter(ctx context.Context) func() error {
 	}
 	put(&sub.waiters, f, wake)
 	stop := func() bool { return false }
-	if c := front(&sub.resting); c != nil {
+	if f.stalled {
+		stop = time.AfterFunc(time.Second, wake).Stop
+	} else if c := front(&sub.resting); c != nil {
 		stop = time.AfterFunc(c.deadline.Sub(sub.service.options.Now()), wake).Stop
 	}
 	return func() error {
@@ -279,7 +307,10 @@ func (f *Feed) Close() {
 	defer f.mu.Unlock()
 	f.sub.mu.Lock()
 	defer f.sub.mu.Unlock()
-	f.closed = true
+	if f.begun {
+		f.sub.feeds--
+	}
+	f.closed, f.begun = true, false
 	f.giveBack()
 	f.sub.closed(f)
 }

@@ -42,6 +42,9 @@ func (s *Service) Step(ctx context.Context) error {
 	if s.journal == nil {
 		return nil
 	}
+	if s.shared != nil {
+		return errors.Join(s.tendAll(ctx), s.compact())
+	}
 	s.saving.Lock()
 	defer s.saving.Unlock()
 	var saves []*save
@@ -57,6 +60,10 @@ func (s *Service) Step(ctx context.Context) error {
 		}
 		return fmt.Errorf("cannot save acknowledgements: %w", err)
 	}
+	return s.compact()
+}
+
+func (s *Service) compact() error {
 	if s.scrub.Swap(false) {
 		return s.journal.Compact()
 	}
@@ -188,7 +195,13 @@ func (s *Service) stepRegularly() {
 			return
 		case <-ticker.C:
 		}
-		err := s.Step(context.Background())
+		var err error
+		if s.shared != nil {
+			s.startTending(context.Background())
+			err = s.compact()
+		} else {
+			err = s.Step(context.Background())
+		}
 		if err != nil && last == nil && !errors.Is(err, engine.ErrClosed) {
 			s.options.Report("groups", err)
 		}

@@ -4,7 +4,11 @@
 // beyond it, and how often each message has been claimed. Ranges and attempts are
 // kept in a journal, and claims only in memory, so a restart returns them all.
 //
-// Lock order: the Service's saving, its mu, a Feed's mu, a Subscription's mu, the agenda's mu.
+// Where others consume too (backend.Shared), a subscription changes only under a lease,
+// which its first change takes, and without one it follows the back end's offsets.
+//
+// Lock order: the Service's saving, a Subscription's leasing, the Service's mu,
+// a Feed's mu, a Subscription's mu, the agenda's mu.
 package group
 
 import (
@@ -27,6 +31,7 @@ const journalName = "acks.journal"
 // Service runs the consumer groups of one back end. Its methods may run concurrently.
 type Service struct {
 	backend backend.Backend
+	shared  backend.Shared // nil unless others consume too
 	options Options
 	journal *journal.Table[entry] // nil if the back end is read-only
 	mirror  mirror                // used instead
@@ -37,8 +42,9 @@ type Service struct {
 	saving sync.Mutex  // held while the back end's offsets change
 	scrub  atomic.Bool // the journal's file still names something that was deleted
 
-	mu     sync.Mutex
-	groups map[string]*members
+	mu      sync.Mutex
+	groups  map[string]*members
+	dormant map[pair][]entry // what the journal has of shared subscriptions that have not been loaded
 
 	stop chan struct{}
 	loop sync.WaitGroup
@@ -50,6 +56,15 @@ type members struct {
 	ahead  atomic.Int64 // acknowledgements beyond the offsets
 }
 
+func (m *members) leased() bool {
+	for _, sub := range m.topics {
+		if sub.leased.Load() {
+			return true
+		}
+	}
+	return false
+}
+
 // Open starts the groups of a back end. Messages that were claimed when it last stopped are pending again.
 func Open(ctx context.Context, b backend.Backend, o Options) (*Service, error) {
 	o.Policy = o.withDefaults()
@@ -57,6 +72,7 @@ func Open(ctx context.Context, b backend.Backend, o Options) (*Service, error) {
 		o.Now = time.Now
 	}
 	s := &Service{backend: b, options: o, groups: map[string]*members{}, stop: make(chan struct{})}
+	s.shared, _ = b.(backend.Shared)
 	if b.ReadOnly() != nil {
 		return s, nil
 	}
@@ -88,12 +104,18 @@ func (s *Service) Close() error {
 	}
 	close(s.stop)
 	s.loop.Wait()
+	if s.shared != nil {
+		return errors.Join(s.releaseAll(context.Background()), s.compact(), s.journal.Close())
+	}
 	return errors.Join(s.Step(context.Background()), s.journal.Close())
 }
 
 // Subscription finds a group's subscription to a topic, or returns engine.ErrNotFound.
 // Over a read-only back end it is a picture of the moment, so ask again for each use.
 func (s *Service) Subscription(ctx context.Context, group, topic string) (*Subscription, error) {
+	if s.shared != nil {
+		return s.follow(ctx, group, topic)
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if sub := s.loaded(group, topic); sub != nil {
@@ -118,10 +140,13 @@ func (s *Service) Subscription(ctx context.Context, group, topic string) (*Subsc
 // Exists returns engine.ErrNotFound unless there is such a group. It lists the group's topics only if none is in use.
 func (s *Service) Exists(ctx context.Context, group string) error {
 	s.mu.Lock()
-	inUse := s.journal != nil && s.groups[group] != nil
+	inUse := s.journal != nil && s.groups[group] != nil && (s.shared == nil || s.groups[group].leased())
 	s.mu.Unlock()
 	if inUse {
 		return nil
+	}
+	if s.shared != nil {
+		return s.shared.HasGroup(ctx, group)
 	}
 	_, err := s.backend.GroupTopics(ctx, group)
 	return err
@@ -136,12 +161,22 @@ func (s *Service) loaded(group, topic string) *Subscription {
 
 // retire forgets a subscription, and what the journal holds of it. The caller holds mu.
 func (s *Service) retire(sub *Subscription) error {
-	m := s.groups[sub.group]
-	if delete(m.topics, sub.topic); len(m.topics) == 0 {
-		delete(s.groups, sub.group)
-	}
+	s.unlist(sub)
 	sub.mu.Lock()
 	defer sub.mu.Unlock()
+	return sub.end()
+}
+
+func (s *Service) unlist(sub *Subscription) {
+	if s.loaded(sub.group, sub.topic) != sub {
+		return
+	}
+	if delete(sub.members.topics, sub.topic); len(sub.members.topics) == 0 {
+		delete(s.groups, sub.group)
+	}
+}
+
+func (sub *Subscription) end() error {
 	sub.ended = true
 	var errs []error
 	for _, q := range sub.queues {
@@ -156,8 +191,15 @@ func (s *Service) Subscribe(ctx context.Context, group, topic string) error {
 	if err := s.backend.ReadOnly(); err != nil {
 		return err
 	}
+	if s.shared != nil {
+		return s.subscribeShared(ctx, group, topic)
+	}
 	s.saving.Lock()
 	defer s.saving.Unlock()
+	return s.subscribe(ctx, group, topic)
+}
+
+func (s *Service) subscribe(ctx context.Context, group, topic string) error {
 	if _, err := s.Subscription(ctx, group, topic); !errors.Is(err, engine.ErrNotFound) {
 		return err
 	}
@@ -178,33 +220,31 @@ func (s *Service) Subscribe(ctx context.Context, group, topic string) error {
 
 // Unsubscribe ends a subscription, whatever it has pending or claimed.
 func (s *Service) Unsubscribe(ctx context.Context, group, topic string) error {
-	s.saving.Lock()
-	defer s.saving.Unlock()
-	if err := s.backend.Unsubscribe(ctx, group, topic); err != nil {
-		return err
-	}
-	return s.forget(group, func(sub *Subscription) bool { return sub.topic == topic })
+	return s.remove(ctx, group, func(t string) bool { return t == topic }, func() error { return s.backend.Unsubscribe(ctx, group, topic) })
 }
 
 // Delete deletes a group with its subscriptions. Its dead letters stay.
 func (s *Service) Delete(ctx context.Context, group string) error {
-	s.saving.Lock()
-	defer s.saving.Unlock()
-	if err := s.backend.DeleteGroup(ctx, group); err != nil {
-		return err
-	}
-	return s.forget(group, func(*Subscription) bool { return true })
+	return s.remove(ctx, group, func(string) bool { return true }, func() error { return s.backend.DeleteGroup(ctx, group) })
 }
 
-// forget retires what the back end has just deleted. If a crash comes first, restore does.
-func (s *Service) forget(group string, deleted func(*Subscription) bool) error {
+// remove has the back end delete subscriptions of a group, and retires them. If a crash comes first, restore does.
+func (s *Service) remove(ctx context.Context, group string, deleted func(topic string) bool, request func() error) error {
+	if s.shared != nil {
+		return s.removeShared(ctx, group, deleted, request)
+	}
+	s.saving.Lock()
+	defer s.saving.Unlock()
+	if err := request(); err != nil {
+		return err
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	defer s.scrub.Store(true)
 	var errs []error
 	if m := s.groups[group]; m != nil {
 		for _, sub := range m.topics {
-			if deleted(sub) {
+			if deleted(sub.topic) {
 				errs = append(errs, s.retire(sub))
 			}
 		}

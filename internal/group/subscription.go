@@ -5,6 +5,7 @@ import (
 	"context"
 	"math"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"mqfs/engine"
@@ -27,13 +28,20 @@ type Subscription struct {
 	members      *members
 	group, topic string
 	epoch        engine.Epoch
-	loadedAt     time.Time
+	loadedAt     time.Time // over a shared back end, under leasing
+
+	leasing  sync.Mutex // held while a shared back end's offsets are read or changed
+	tenure   *tenure
+	leased   atomic.Bool // there is a tenure
+	deleting int         // how many requests to end the subscription are under way
+	failing  bool        // the last step's failure has been reported
 
 	mu       sync.Mutex
 	ended    bool
 	queues   map[engine.Queue]*queue
 	unsaved  map[*queue]struct{}
 	lost     int64
+	feeds    int // how many are being read
 	listings int // how many could not show every queue
 
 	named                   map[string]*claim
@@ -50,6 +58,10 @@ type queue struct {
 	acked   spanSet            // beyond offset
 	taken   spanSet            // acked, and whatever else is not pending
 	claims  map[layout.QueueOffset]*claim
+
+	end     layout.QueueOffset // a shared back end's next offset
+	seen    time.Time          // when it said so
+	ackedAt time.Time          // when acked last grew, over a shared back end
 
 	attempts  map[layout.QueueOffset]int // as in the journal
 	committed layout.QueueOffset         // the back end's offset
@@ -108,9 +120,15 @@ func (sub *Subscription) survey(ctx context.Context, work func([]engine.QueueInf
 	})
 }
 
-// visit brings one queue up to date, and returns it with its next offset.
-func (sub *Subscription) visit(ctx context.Context, name engine.Queue) (*queue, layout.QueueOffset, error) {
-	info, err := sub.service.backend.Queue(ctx, name)
+// visit brings a message's queue up to date, and returns it with its next offset.
+// A shared back end is far away, and is not asked about a message that it had a moment ago.
+func (sub *Subscription) visit(ctx context.Context, m Ref) (*queue, layout.QueueOffset, error) {
+	if s := sub.service; s.shared != nil {
+		if q := sub.queues[m.Queue]; q != nil && m.Offset < q.end && fresh(q.seen, s.options.Now()) {
+			return q, q.end, nil
+		}
+	}
+	info, err := sub.service.backend.Queue(ctx, m.Queue)
 	if err != nil {
 		return nil, 0, err
 	}
@@ -128,19 +146,27 @@ func (sub *Subscription) align(info engine.QueueInfo) (*queue, error) {
 		q = newQueue(info.Queue, 0)
 		sub.queues[info.Queue] = q
 	}
+	if s := sub.service; s.shared != nil {
+		q.end, q.seen = info.Next, s.options.Now()
+	}
 	if deleted := (span{q.offset, info.First}); deleted.len() > 0 {
 		for gap := range q.acked.gaps(deleted) {
 			sub.lost += gap.len()
 		}
-		for offset, c := range q.claims {
-			if offset < info.First {
-				sub.unclaim(c)
-			}
-		}
 		// Saving waits for a real acknowledgement, so that until then a restart finds the loss too.
-		sub.pass(q, deleted)
+		sub.skipTo(q, info.First)
 	}
 	return q, nil
+}
+
+// skipTo passes all before an offset, claimed or not.
+func (sub *Subscription) skipTo(q *queue, to layout.QueueOffset) {
+	for offset, c := range q.claims {
+		if offset < to {
+			sub.unclaim(c)
+		}
+	}
+	sub.pass(q, span{q.offset, to})
 }
 
 // pass counts a span as acknowledged, in memory.
@@ -165,6 +191,9 @@ func (sub *Subscription) acknowledge(q *queue, s span) {
 	}
 	sub.pass(q, s)
 	if s.To > q.offset {
+		if sub.service.shared != nil {
+			q.ackedAt = sub.service.options.Now()
+		}
 		for page := pageOf(s.From); page <= pageOf(s.To-1); page++ {
 			put(&q.changed, page, struct{}{})
 		}
@@ -249,6 +278,9 @@ func (sub *Subscription) Move(ctx context.Context, to map[engine.Queue]layout.Qu
 	if err := s.backend.ReadOnly(); err != nil {
 		return err
 	}
+	if s.shared != nil {
+		return sub.moveShared(ctx, to)
+	}
 	s.saving.Lock()
 	defer s.saving.Unlock()
 	return sub.survey(ctx, func(infos []engine.QueueInfo) error {
@@ -260,13 +292,7 @@ func (sub *Subscription) Move(ctx context.Context, to map[engine.Queue]layout.Qu
 				moved = append(moved, sub.queues[info.Queue])
 			}
 		}
-		// The ranges go first: a crash in between then repeats messages, and hides none.
-		for _, q := range moved {
-			if err := sub.erase(q); err != nil {
-				return err
-			}
-		}
-		if err := s.journal.Sync(); err != nil {
+		if err := sub.eraseDurably(moved); err != nil {
 			return err
 		}
 		if err := s.backend.Commit(ctx, []engine.Subscription{next}); err != nil {

@@ -25,6 +25,7 @@ public final class Driver {
         List<String> mqadmin;
         Producing produce;
         Consuming consume;
+        Listening listen;
     }
 
     static final class Reply {
@@ -78,8 +79,10 @@ public final class Driver {
                 reply.sent = request.produce.run();
             } else if (request.consume != null) {
                 reply.received = request.consume.run();
+            } else if (request.listen != null) {
+                reply.received = request.listen.run();
             } else {
-                reply.error = "a request needs mqadmin, produce or consume";
+                reply.error = "a request needs mqadmin, produce, consume or listen";
             }
         } catch (Exception e) {
             e.printStackTrace();
