@@ -11,14 +11,19 @@ import (
 )
 
 const (
-	// aheadAfter is how many reads in a row show that a cursor is being read in bulk.
-	aheadAfter = 16
 	// aheadBatches is how many batches go round between a read-ahead and its cursor.
 	aheadBatches = 4
+	// aheadAfter is how many reads in a row show that a cursor is being read in bulk.
+	aheadAfter = 16
 	// aheadIdle is how long a read-ahead waits for its cursor, which nobody closes.
 	aheadIdle = 50 * time.Millisecond
 	// maxAheads bounds the memory of all read-aheads together.
 	maxAheads = 4
+
+	// Over a network there is more to gain by starting, and more to lose by dropping what has been read.
+	remoteAheadAfter = 6
+	remoteAheadIdle  = time.Second
+	maxRemoteAheads  = 16
 )
 
 var aheadRunning atomic.Int32
@@ -30,6 +35,7 @@ type readAhead struct {
 	filled chan *aheadBatch // closed when no more will come
 	free   chan *aheadBatch
 	lent   *aheadBatch // whose items the cursor has given out
+	idle   time.Duration
 	stop   context.CancelFunc
 }
 
@@ -41,12 +47,16 @@ type aheadBatch struct {
 
 // startReadAhead returns nil if too many are running.
 func startReadAhead(b backend.Reader, span engine.Span) *readAhead {
-	if aheadRunning.Add(1) > maxAheads {
+	most, idle := int32(maxAheads), aheadIdle
+	if remote(span.Queue) {
+		most, idle = maxRemoteAheads, remoteAheadIdle
+	}
+	if aheadRunning.Add(1) > most {
 		aheadRunning.Add(-1)
 		return nil
 	}
 	ctx, stop := context.WithCancel(context.Background())
-	a := &readAhead{filled: make(chan *aheadBatch, aheadBatches), free: make(chan *aheadBatch, aheadBatches), stop: stop}
+	a := &readAhead{filled: make(chan *aheadBatch, aheadBatches), free: make(chan *aheadBatch, aheadBatches), idle: idle, stop: stop}
 	for range aheadBatches {
 		a.free <- &aheadBatch{Batch: engine.Batch{Limit: fullBatch}}
 	}
@@ -84,7 +94,7 @@ func (a *readAhead) awaitFree(ctx context.Context) *aheadBatch {
 	select {
 	case batch := <-a.free:
 		return batch
-	case <-time.After(aheadIdle):
+	case <-time.After(a.idle):
 		a.stop()
 	case <-ctx.Done():
 	}

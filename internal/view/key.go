@@ -1,7 +1,9 @@
 package view
 
 import (
+	"cmp"
 	"context"
+	"errors"
 
 	"mqfs/engine"
 	"mqfs/internal/backend"
@@ -49,6 +51,8 @@ type keyCursor struct {
 	after  *layout.ID  // the last candidate that was checked
 	page   []layout.ID // those that follow it
 	batch  engine.Batch
+	// partial says that some matches could not be found. It takes the place of the end.
+	partial error
 }
 
 func (c *keyCursor) next(ctx context.Context) ([]engine.Item, error) {
@@ -59,7 +63,7 @@ func (c *keyCursor) next(ctx context.Context) ([]engine.Item, error) {
 		if len(c.page) == 0 {
 			if err := c.turnPage(ctx); err != nil || len(c.page) == 0 {
 				c.batch = engine.Batch{}
-				return nil, vanished(err, c.query.Topic)
+				return nil, cmp.Or(vanished(err, c.query.Topic), c.partial)
 			}
 		}
 		widen(&c.batch, fullBatch)
@@ -76,7 +80,9 @@ func (c *keyCursor) next(ctx context.Context) ([]engine.Item, error) {
 
 func (c *keyCursor) turnPage(ctx context.Context) error {
 	page, err := c.b.Find(ctx, c.query, c.after)
-	if err != nil {
+	if errors.Is(err, backend.ErrPartial) {
+		c.partial = err
+	} else if err != nil {
 		return err
 	}
 	epoch, err := c.epoch(ctx)
@@ -95,7 +101,7 @@ func (c *keyCursor) wants(item *engine.Item) bool {
 }
 
 func (c *keyCursor) fork() cursor {
-	return &keyCursor{keySelection: c.keySelection, pinned: c.pinned, after: c.after}
+	return &keyCursor{keySelection: c.keySelection, pinned: c.pinned, after: c.after, partial: c.partial}
 }
 
 func (*keyCursor) forkSize() int      { return smallFork }

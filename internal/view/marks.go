@@ -2,9 +2,12 @@ package view
 
 import (
 	"context"
+	"errors"
 	"math"
 	"sort"
 	"sync"
+
+	"mqfs/internal/backend"
 )
 
 const (
@@ -144,7 +147,7 @@ func (m *marks) size(ctx context.Context, s *Stream) (int64, error) {
 		return 0, nil
 	}
 	r := s.Open()
-	if err := r.cover(ctx, math.MaxInt64, 1); err != nil && !unreadable(err) {
+	if err := r.cover(ctx, math.MaxInt64, 1); err != nil && !unreadable(err) && !errors.Is(err, backend.ErrPartial) {
 		return 0, err
 	}
 	return int64(len(m.rendering.header)) + r.window.end(), nil

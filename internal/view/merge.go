@@ -4,15 +4,26 @@ import (
 	"container/heap"
 	"context"
 	"errors"
+	"fmt"
 	"math"
+	"slices"
+	"sync"
 
 	"mqfs/engine"
+	"mqfs/internal/backend"
 	"mqfs/layout"
 )
 
 // mergeBudget is how many bytes of records a merge shares out among its queues.
 // It holds as many again of messages that are larger than their queue's share.
 const mergeBudget = 4 << 20
+
+const (
+	// minRemoteShare keeps a merge of many remote queues from making a round trip for every few messages.
+	minRemoteShare = 16 << 10
+	// remoteLoads is how many remote queues a merge reads at once.
+	remoteLoads = 16
+)
 
 // lane is one queue of a merge.
 type lane struct {
@@ -31,7 +42,7 @@ func (l *lane) offset() layout.QueueOffset {
 	return l.queue.span.From
 }
 
-func (l *lane) byTime() bool { return l.queue.span.Queue.Broker != "" }
+func (l *lane) byTime() bool { return remote(l.queue.span.Queue) }
 
 func (l *lane) rekey() {
 	if l.byTime() {
@@ -69,6 +80,9 @@ type merge struct {
 func newMerge(lanes []*lane) *merge {
 	for _, l := range lanes {
 		l.queue.ceiling = max(1, min(fullBatch, mergeBudget/len(lanes)))
+		if l.byTime() {
+			l.queue.ceiling = max(l.queue.ceiling, minRemoteShare)
+		}
 	}
 	return &merge{lanes: lanes, waiting: append([]*lane(nil), lanes...)}
 }
@@ -98,8 +112,28 @@ func (m *merge) next(ctx context.Context) ([]engine.Item, error) {
 
 // findHeads moves the waiting lanes to the heap, but for those that have ended.
 func (m *merge) findHeads(ctx context.Context) error {
-	for _, l := range m.waiting {
-		if err := m.load(ctx, l); err != nil {
+	for lanes := range slices.Chunk(m.waiting, remoteLoads) {
+		if err := m.findSomeHeads(ctx, lanes); err != nil {
+			return err
+		}
+	}
+	m.waiting = m.waiting[:0]
+	return nil
+}
+
+func (m *merge) findSomeHeads(ctx context.Context, lanes []*lane) error {
+	var errs []error // of each lane, if they were read together
+	if len(lanes) > 1 && lanes[0].byTime() {
+		errs = m.loadTogether(ctx, lanes)
+	}
+	for i, l := range lanes {
+		var err error
+		if errs != nil {
+			err = errs[i]
+		} else {
+			err = m.load(ctx, l)
+		}
+		if err != nil {
 			damage, ok := errors.AsType[*engine.CorruptionError](err)
 			if !ok {
 				return err
@@ -120,21 +154,43 @@ func (m *merge) findHeads(ctx context.Context) error {
 		}
 		heap.Push(&m.ready, l)
 	}
-	m.waiting = m.waiting[:0]
 	return nil
 }
 
 func (m *merge) load(ctx context.Context, l *lane) (err error) {
 	m.unload(l)
-	if l.items, err = l.queue.next(ctx); len(l.items) == 0 {
-		return err
+	err = l.read(ctx)
+	m.excess += l.excess
+	return err
+}
+
+func (m *merge) loadTogether(ctx context.Context, lanes []*lane) []error {
+	errs := make([]error, len(lanes))
+	var wg sync.WaitGroup
+	for i, l := range lanes {
+		m.unload(l)
+		wg.Go(func() { errs[i] = l.read(ctx) })
 	}
-	// Only a batch of one can be over its limit.
-	if size := int(l.items[0].Size()); size > l.queue.ceiling {
-		l.excess = size
-		m.excess += size
+	wg.Wait()
+	for _, l := range lanes {
+		m.excess += l.excess
 	}
-	return nil
+	return errs
+}
+
+func (l *lane) read(ctx context.Context) (err error) {
+	l.items, err = l.queue.next(ctx)
+	switch span := l.queue.span; {
+	case len(l.items) > 0:
+		// Only a batch of one can be far over its limit.
+		if size := int(l.items[0].Size()); size > l.queue.ceiling {
+			l.excess = size
+		}
+	case err == nil && span.From < span.To && l.byTime():
+		return engine.Because(backend.ErrUnavailable, fmt.Errorf(
+			"%s/%s no longer has message %d, as when a replica is behind its master; try again later", span.Queue.Topic, span.Queue.Name(), span.From))
+	}
+	return err
 }
 
 func (m *merge) unload(l *lane) {

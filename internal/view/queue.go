@@ -14,6 +14,9 @@ import (
 
 const endless = layout.QueueOffset(math.MaxInt64)
 
+// remote reports whether a queue is a cluster's. Such queues share no log, and each read of one crosses a network.
+func remote(q engine.Queue) bool { return q.Broker != "" }
+
 // Queue selects a range of one queue. A range that names less than the queue's first offset starts there.
 func Queue(b backend.Reader, q engine.Queue, r Range) Selection {
 	return queueSelection{from{b}, q, &filter{within: r}}
@@ -145,7 +148,8 @@ func (c *queueCursor) read(ctx context.Context) ([]engine.Item, layout.QueueOffs
 
 // worthReadingAhead leaves out a narrow lane of a merge, and large messages, whose memory a merge keeps count of.
 func (c *queueCursor) worthReadingAhead() bool {
-	return c.streak >= aheadAfter && c.ceiling == fullBatch && len(c.batch.Items) > 1
+	due := c.streak >= aheadAfter || c.streak >= remoteAheadAfter && remote(c.span.Queue)
+	return due && c.ceiling == fullBatch && len(c.batch.Items) > 1
 }
 
 func (c *queueCursor) explain(err error) error {
@@ -157,11 +161,7 @@ func (c *queueCursor) explain(err error) error {
 
 // goOn adds to an error the range that starts after the unreadable message.
 func goOn(err error, q engine.Queue, unreadable layout.QueueOffset) error {
-	name := fmt.Sprint(q.ID)
-	if q.Broker != "" {
-		name = q.Broker + "." + name
-	}
-	return fmt.Errorf("%w; go on with at/%d.. in topics/%s/queues/%s", err, unreadable+1, q.Topic, name)
+	return fmt.Errorf("%w; go on with at/%d.. in topics/%s/queues/%s", err, unreadable+1, q.Topic, q.Name())
 }
 
 func (c *queueCursor) fork() cursor {

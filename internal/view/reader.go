@@ -139,7 +139,10 @@ func (r *Reader) advance(ctx context.Context) (more bool, err error) {
 		r.suspect = min(r.suspect, r.window.end())
 		r.stream.atlas.passed(r.place(), r.cursor, end)
 	}
-	return !end && err == nil, err
+	if err != nil {
+		return false, nameBroker(err, r.stream.b)
+	}
+	return !end, nil
 }
 
 func (r *Reader) place() place { return place{r.window.end(), r.last} }

@@ -1,10 +1,14 @@
 package view
 
 import (
+	"errors"
 	"fmt"
+	"net/netip"
 	"sync"
 
 	"mqfs/engine"
+	"mqfs/internal/backend"
+	"mqfs/layout"
 )
 
 // Rendering is how messages look in a file.
@@ -50,8 +54,34 @@ func appendBody(dst []byte, item *engine.Item) ([]byte, error) {
 	return out, nil
 }
 
+// bodyError is a message whose body cannot be inflated.
+type bodyError struct {
+	queue  engine.Queue
+	offset layout.QueueOffset
+	host   netip.AddrPort
+	cause  error
+}
+
 func unreadableBody(err error, item *engine.Item) error {
-	q := engine.Queue{Topic: string(item.Topic()), ID: item.QueueID()}
-	err = fmt.Errorf("message %d of %s/%d cannot be read: %w", item.QueueOffset(), q.Topic, q.ID, err)
-	return goOn(err, q, item.QueueOffset())
+	return &bodyError{engine.Queue{Topic: string(item.Topic()), ID: item.QueueID()}, item.QueueOffset(), item.StoreHost(), err}
+}
+
+func (e *bodyError) Unwrap() error { return e.cause }
+
+func (e *bodyError) Error() string {
+	return goOn(fmt.Errorf("message %d of %s/%s cannot be read: %w", e.offset, e.queue.Topic, e.queue.Name(), e.cause), e.queue, e.offset).Error()
+}
+
+// nameBroker completes the queue's name in an error from rendering, since a record holds only its broker's address.
+func nameBroker(err error, b backend.Reader) error {
+	e, unreadable := errors.AsType[*bodyError](err)
+	if cluster, ok := b.(backend.Remote); ok && unreadable {
+		e.queue.Broker = "<broker>"
+		for _, server := range cluster.Servers() {
+			if server.Name != "" && server.Address == e.host.String() {
+				e.queue.Broker = server.Name
+			}
+		}
+	}
+	return err
 }

@@ -60,7 +60,8 @@ func First(ctx context.Context, s Selection, r Rendering) ([]byte, error) {
 	if len(items) == 0 {
 		return nil, errNoMessage
 	}
-	return r.render(nil, &items[0])
+	text, err := r.render(nil, &items[0])
+	return text, nameBroker(err, s.source())
 }
 
 var errNoMessage = engine.Because(engine.ErrNotFound, errors.New("there is no such message"))

@@ -3,7 +3,6 @@ package view
 import (
 	"context"
 	"slices"
-	"sync"
 
 	"mqfs/engine"
 	"mqfs/internal/backend"
@@ -26,47 +25,15 @@ func (s topicSelection) start(ctx context.Context) (cursor, error) {
 	if s.filter.within.HasOffsets() {
 		return nil, invalid("each queue counts its own offsets; give a topic times, or use topics/%s/queues/<n>/at/", s.topic)
 	}
-	cut, err := s.b.Queues(ctx, s.topic)
+	infos, err := s.b.Queues(ctx, s.topic)
 	if err != nil {
 		return nil, err
 	}
-	p := &plan{topicSelection: s, slots: make(map[engine.Queue]int, len(cut))}
-	if _, _, err := p.place(ctx, cut); err != nil {
+	p := &plan{topicSelection: s, slots: make(map[engine.Queue]int, len(infos))}
+	if _, _, err := p.place(ctx, infos); err != nil {
 		return nil, err
 	}
 	return &topicCursor{plan: p}, nil
-}
-
-// plan remembers where each queue began when it was first seen, so that all forks of a cursor agree.
-type plan struct {
-	topicSelection
-
-	mu    sync.Mutex
-	spans []engine.Span // only ever appended to
-	slots map[engine.Queue]int
-}
-
-// place returns the span of every queue seen so far, and which of them each queue of the cut has.
-func (p *plan) place(ctx context.Context, cut []engine.QueueInfo) (spans []engine.Span, slots []int, err error) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	slots = make([]int, len(cut))
-	for i, info := range cut {
-		if len(p.spans) > 0 && info.Epoch != p.spans[0].Epoch {
-			return nil, nil, topicGone(p.topic)
-		}
-		slot, seen := p.slots[info.Queue]
-		if !seen {
-			span, err := p.filter.span(ctx, p.b, info)
-			if err != nil {
-				return nil, nil, err
-			}
-			slot = len(p.spans)
-			p.slots[info.Queue], p.spans = slot, append(p.spans, span)
-		}
-		slots[i] = slot
-	}
-	return p.spans, slots, nil
 }
 
 // topicCursor merges in rounds. A round goes no further than one cut across the
@@ -85,10 +52,15 @@ func (c *topicCursor) next(ctx context.Context) ([]engine.Item, error) {
 		}
 	}
 	c.endRound()
-	if err := c.beginRound(ctx); err != nil {
-		return nil, vanished(err, c.plan.topic)
+	for {
+		newest, err := c.beginRound(ctx)
+		if err != nil {
+			return nil, vanished(err, c.plan.topic)
+		}
+		if items, err := c.step(ctx); len(items) > 0 || err != nil || newest {
+			return items, err
+		}
 	}
-	return c.step(ctx)
 }
 
 func (c *topicCursor) step(ctx context.Context) ([]engine.Item, error) {
@@ -99,30 +71,32 @@ func (c *topicCursor) step(ctx context.Context) ([]engine.Item, error) {
 	return items, err
 }
 
-func (c *topicCursor) beginRound(ctx context.Context) error {
+// beginRound reports whether the round's cut is as new as can be.
+func (c *topicCursor) beginRound(ctx context.Context) (newest bool, err error) {
 	p := c.plan
 	c.deletions = p.b.Deletions()
-	cut, err := p.b.Queues(ctx, p.topic)
-	if err != nil {
-		return err
-	}
-	spans, slots, err := p.place(ctx, cut)
-	if err != nil {
-		return err
+	spans, ends := p.cutAfter(c.offsets)
+	if ends == nil {
+		if spans, ends, err = p.newCut(ctx); err != nil {
+			return false, err
+		}
+		newest = true
+		if all, first := p.cutAfter(c.offsets); first != nil { // another cursor may just have made one
+			spans, ends, newest = all, first, slices.Equal(first, ends)
+		}
 	}
 	for _, span := range spans[len(c.offsets):] {
 		c.offsets = append(c.offsets, span.From)
 	}
 	var lanes []*lane
-	for i, slot := range slots {
+	for slot, end := range ends {
 		span := spans[slot]
-		span.From, span.To = c.offsets[slot], min(span.To, cut[i].Next)
-		if span.From < span.To {
+		if span.From, span.To = c.offsets[slot], end; span.From < span.To {
 			lanes = append(lanes, &lane{slot: slot, queue: queueCursor{b: p.b, span: span, filter: p.filter}})
 		}
 	}
 	c.round = newMerge(lanes)
-	return nil
+	return newest, nil
 }
 
 func (c *topicCursor) endRound() {
