@@ -146,5 +146,5 @@ func (s *search) offer(ctx context.Context, broker string, items []engine.Item) 
 func (s *search) fallShort(cause error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.partial = engine.Because(backend.ErrPartial, fmt.Errorf("some matches are missing: %w; filter the topic's messages under json/ instead", cause))
+	s.partial = failf(backend.ErrPartial, "some matches are missing: %w; filter the topic's messages under json/ instead", cause)
 }

@@ -14,7 +14,7 @@ import (
 	"mqfs/layout"
 )
 
-const askRecord = 33
+const requestRecord = 33
 
 // Get fills the batch from the first n ids, leaving out those that name no live message.
 func (c *Cluster) Get(ctx context.Context, ids []layout.ID, into *engine.Batch) (n int, err error) {
@@ -68,9 +68,9 @@ func (c *Cluster) record(ctx context.Context, id layout.ID) (broker string, item
 			return "", nil, failure
 		}
 	}
-	request := remoting.Command{Code: askRecord, Fields: map[string]string{"offset": strconv.FormatInt(int64(id.Offset), 10)}}
+	request := remoting.Command{Code: requestRecord, Fields: map[string]string{"offset": strconv.FormatInt(int64(id.Offset), 10)}}
 	for _, broker := range brokers {
-		reply, err := c.read(ctx, broker, request, answerFailed) // which is how it says that there is nothing there
+		reply, err := c.read(ctx, broker, request, replySystemError) // which is how it says that there is nothing there
 		if err != nil {
 			failure = err
 			continue

@@ -17,9 +17,8 @@ import (
 )
 
 const (
-	askKey         = 12
-	askSettings    = 26
-	answerNoKey    = 22
+	requestKey     = 12
+	replyNoKey     = 22
 	usualKeyCap    = 64
 	firstKeyPage   = 4
 	keyReplyBudget = 8 << 20
@@ -42,7 +41,7 @@ func (c *Cluster) indexOf(ctx context.Context, broker string) (indexSettings, er
 	if known := recall(s, &s.brokers, broker).index; time.Now().Before(known.until) {
 		return known, nil
 	}
-	reply, err := c.anyCopy(ctx, broker, remoting.Command{Code: askSettings, Fields: map[string]string{}})
+	reply, err := c.anyCopy(ctx, broker, remoting.Command{Code: requestBrokerSettings})
 	if err != nil {
 		return indexSettings{}, err
 	}
@@ -63,7 +62,7 @@ func (s *search) searchBroker(ctx context.Context, queues []engine.QueueInfo) er
 		return err
 	}
 	if index.off {
-		return engine.Because(engine.ErrNoIndex, fmt.Errorf("keys cannot be looked up, as the Index of %s is off (messageIndexEnable=false)", broker))
+		return failf(engine.ErrNoIndex, "keys cannot be looked up, as the Index of %s is off (messageIndexEnable=false)", broker)
 	}
 	if slices.ContainsFunc(queues, func(info engine.QueueInfo) bool { return s.c.owed(info.Queue) > 0 }) {
 		if err := s.c.awaitSent(ctx, queues, s.c.describe); err != nil {
@@ -90,10 +89,10 @@ func (s *search) searchIndex(ctx context.Context, queues []engine.QueueInfo, key
 	oldest := layout.LogOffset(math.MaxInt64)
 	// Pages start small, since a reply has no limit on its size but the count.
 	for count, largest := min(firstKeyPage, most), 1; end >= begin; {
-		reply, err := s.c.read(ctx, q.Broker, remoting.Command{Code: askKey, Fields: map[string]string{
+		reply, err := s.c.read(ctx, q.Broker, remoting.Command{Code: requestKey, Fields: map[string]string{
 			"topic": q.Topic, "key": key, "indexType": kind, "maxNum": strconv.Itoa(count),
 			"beginTimestamp": strconv.FormatInt(begin, 10), "endTimestamp": strconv.FormatInt(end, 10),
-		}}, answerNoKey)
+		}}, replyNoKey)
 		if err != nil {
 			return err
 		}

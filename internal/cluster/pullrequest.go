@@ -16,16 +16,11 @@ import (
 )
 
 const (
-	askPull = 11
+	requestPull = 11
 
-	answered        = 0
-	answerFailed    = 1
-	answerBusy      = 2
-	answerDenied    = 16
-	answerNoMessage = 19
-	answerTryAgain  = 20
-	answerMoved     = 21
-	answerThrottled = 215
+	replyNoMessage = 19
+	replyTryAgain  = 20
+	replyMoved     = 21
 
 	// readerGroup is the group of RocketMQ's own tools. Every broker has it, and reading as it commits no offset.
 	readerGroup = "TOOLS_CONSUMER"
@@ -34,8 +29,6 @@ const (
 	everyTag         = "*"
 )
 
-func (c *Cluster) readLimit() time.Duration { return cmp.Or(c.options.Timeout, 5*time.Second) }
-
 // read makes a request that changes nothing of any copy of a broker, and waits out flow control.
 // A reply that is neither a success nor one of those expected is also returned as an error.
 func (c *Cluster) read(ctx context.Context, broker string, request remoting.Command, expected ...int) (remoting.Command, error) {
@@ -43,12 +36,13 @@ func (c *Cluster) read(ctx context.Context, broker string, request remoting.Comm
 	for p := (poller{last: 5 * time.Millisecond, ceiling: slowestPoll}); ; {
 		reply, err := c.anyCopy(ctx, broker, request)
 		switch {
-		case err != nil || reply.Code == answered || slices.Contains(expected, reply.Code):
+		case err != nil || reply.Code == replyOK || slices.Contains(expected, reply.Code) && !isDenial(reply):
 			return reply, err
-		case reply.Code == answerBusy && request.Code == askPull && strings.HasPrefix(reply.Remark, "[REJECTREQUEST]"):
-			return reply, engine.Because(backend.ErrUnavailable, fmt.Errorf(
-				"the master of %s does not answer, and its replica refuses readers; set slaveReadEnable=true on the replica", broker))
-		case reply.Code != answerBusy && reply.Code != answerThrottled || time.Since(began) > c.readLimit():
+		case reply.Code == replyBusy && request.Code == requestPull && strings.HasPrefix(reply.Remark, "[REJECTREQUEST]"):
+			return reply, failf(backend.ErrUnavailable, "the master of %s does not answer, and its replica refuses readers; set slaveReadEnable=true on the replica", broker)
+		case reply.Code == replyNoTopic && c.reachMaster(ctx, broker) != nil:
+			return reply, failf(backend.ErrUnavailable, "the master of %s does not answer, and its replica had not yet learnt of the topic %s; try again when the master is back", broker, request.Fields["topic"])
+		case !isBusy(reply) || time.Since(began) > c.options.Timeout:
 			return reply, refusal(broker, reply)
 		}
 		if err := p.pause(ctx); err != nil {
@@ -74,13 +68,13 @@ type pulled struct {
 // RocketMQ 4 writes a message of its own about a pull outside a queue's bounds, so callers keep within them.
 func (c *Cluster) pull(ctx context.Context, q engine.Queue, from layout.QueueOffset, count int, tags string) (pulled, error) {
 	p := pulled{next: from}
-	reply, err := c.read(ctx, q.Broker, remoting.Command{Code: askPull, Fields: map[string]string{
+	reply, err := c.read(ctx, q.Broker, remoting.Command{Code: requestPull, Fields: map[string]string{
 		"consumerGroup": readerGroup, "topic": q.Topic, "queueId": strconv.Itoa(int(q.ID)),
 		"queueOffset": strconv.FormatInt(int64(from), 10), "maxMsgNums": strconv.Itoa(count),
 		"sysFlag": withSubscription, "subscription": tags, "subVersion": "0", "commitOffset": "0", "suspendTimeoutMillis": "0",
-	}}, answerNoMessage, answerTryAgain, answerMoved)
+	}}, replyNoMessage, replyTryAgain, replyMoved)
 	if err != nil {
-		if reply.Code == answerDenied {
+		if isDenial(reply) {
 			err = fmt.Errorf("%w (reading takes SUB on the topic %s and on the group %s)", err, q.Topic, readerGroup)
 		}
 		return p, err
@@ -95,10 +89,10 @@ func (c *Cluster) pull(ctx context.Context, q engine.Queue, from layout.QueueOff
 	p.first, p.last = offsets[1], offsets[2]
 	switch delta := reply.Fields["offsetDelta"]; {
 	case delta != "" && delta != "0":
-		return p, engine.Because(engine.ErrUnsupported, fmt.Errorf("%s is a static topic whose queues have moved, which mqfs cannot read", q.Topic))
+		return p, failf(engine.ErrUnsupported, "%s is a static topic whose queues have moved, which mqfs cannot read", q.Topic)
 	case from < p.first || reply.Remark == "MESSAGE_WAS_REMOVING":
 		return p, expired(q, from)
-	case reply.Code != answered:
+	case reply.Code != replyOK:
 		if reply.Remark == "NO_MATCHED_MESSAGE" {
 			p.next = max(from, next)
 		}
@@ -122,12 +116,12 @@ func (c *Cluster) pull(ctx context.Context, q engine.Queue, from layout.QueueOff
 }
 
 func expired(q engine.Queue, offset layout.QueueOffset) error {
-	return engine.Because(engine.ErrGone, fmt.Errorf("message %d of %s/%s has expired; open the file again to read what is left", offset, q.Topic, q.Name()))
+	return failf(engine.ErrGone, "message %d of %s/%s has expired; open the file again to read what is left", offset, q.Topic, q.Name())
 }
 
 func missing(q engine.Queue, offset layout.QueueOffset) error {
-	return engine.Because(backend.ErrUnavailable, fmt.Errorf(
-		"the copy of %s that answers lacks message %d of %s/%s; try again when its master is back", q.Broker, offset, q.Topic, q.Name()))
+	return failf(backend.ErrUnavailable,
+		"the copy of %s that answers lacks message %d of %s/%s; try again when its master is back", q.Broker, offset, q.Topic, q.Name())
 }
 
 // messageAt returns the message at an offset within a queue's bounds or, where compaction has left a gap, the next.

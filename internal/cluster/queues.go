@@ -17,10 +17,9 @@ import (
 )
 
 const (
-	askOffsetByTime = 29
-	askNextOffset   = 30
-	askFirstOffset  = 31
-	askTopicStats   = 202
+	requestOffsetByTime = 29
+	requestNextOffset   = 30
+	requestFirstOffset  = 31
 
 	// manyQueues is where describing all of a topic's queues on a broker costs more than asking about one.
 	manyQueues = 64
@@ -72,7 +71,7 @@ func (c *Cluster) QueueAt(ctx context.Context, topic string, n int) (engine.Queu
 		return engine.QueueInfo{}, err
 	}
 	if n < 0 || n >= len(r.queues) {
-		return engine.QueueInfo{}, engine.Because(engine.ErrNotFound, fmt.Errorf("topic %s has only %d queues", topic, len(r.queues)))
+		return engine.QueueInfo{}, failf(engine.ErrNotFound, "topic %s has only %d queues", topic, len(r.queues))
 	}
 	return engine.QueueInfo{Queue: r.queues[n], Epoch: r.epoch}, nil
 }
@@ -101,7 +100,7 @@ func (c *Cluster) Queue(ctx context.Context, q engine.Queue) (engine.QueueInfo, 
 // describe fills in where some queues of one topic and broker stand.
 func (c *Cluster) describe(ctx context.Context, infos []engine.QueueInfo) error {
 	q := infos[0].Queue
-	reply, err := c.read(ctx, q.Broker, remoting.Command{Code: askTopicStats, Fields: map[string]string{"topic": q.Topic}})
+	reply, err := c.read(ctx, q.Broker, topicRequest(requestTopicStats, q.Topic))
 	if err != nil {
 		return err
 	}
@@ -130,10 +129,10 @@ func (c *Cluster) describe(ctx context.Context, infos []engine.QueueInfo) error 
 func (c *Cluster) describeEach(ctx context.Context, infos []engine.QueueInfo) (err error) {
 	for i := range infos {
 		info := &infos[i]
-		if info.First, err = c.askOffset(ctx, askFirstOffset, info.Queue, nil); err != nil {
+		if info.First, err = c.askOffset(ctx, requestFirstOffset, info.Queue, nil); err != nil {
 			return err
 		}
-		if info.Next, err = c.askOffset(ctx, askNextOffset, info.Queue, nil); err != nil {
+		if info.Next, err = c.askOffset(ctx, requestNextOffset, info.Queue, nil); err != nil {
 			return err
 		}
 		c.learn(*info)
@@ -206,7 +205,7 @@ func (c *Cluster) OffsetAt(ctx context.Context, q engine.Queue, t time.Time) (la
 		return info.Next, nil
 	}
 	// The broker's answer is only a guess: it may be the nearest, or any of one millisecond, and it picks a file by its mtime.
-	guess, err := c.askOffset(ctx, askOffsetByTime, info.Queue, &t)
+	guess, err := c.askOffset(ctx, requestOffsetByTime, info.Queue, &t)
 	if err != nil {
 		return 0, err
 	}

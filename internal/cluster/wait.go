@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	askRuntimeInfo = 28
+	requestRuntimeInfo = 28
 
 	// slowestPoll is the longest that Wait leaves between two looks. A long poll would answer sooner, but it
 	// cannot be withdrawn, takes one for each queue, and says nothing of expiry or of new queues.
@@ -70,8 +70,8 @@ func (c *Cluster) awaitDispatch(ctx context.Context, broker string) error {
 		return nil
 	}
 	goal, reached, moved := int64(-1), int64(-1), began
-	for p := (poller{ceiling: 20 * time.Millisecond}); time.Since(began) < c.readLimit(); {
-		reply, err := c.anyCopy(ctx, broker, remoting.Command{Code: askRuntimeInfo, Fields: map[string]string{}})
+	for p := (poller{ceiling: 20 * time.Millisecond}); time.Since(began) < c.options.Timeout; {
+		reply, err := c.anyCopy(ctx, broker, remoting.Command{Code: requestRuntimeInfo})
 		if err != nil {
 			return err
 		}
@@ -81,7 +81,7 @@ func (c *Cluster) awaitDispatch(ctx context.Context, broker string) error {
 				Behind int64 `json:"dispatchBehindBytes,string"`
 			}
 		}
-		if reply.Code != answered || json.Unmarshal(reply.Body, &info) != nil {
+		if reply.Code != replyOK || json.Unmarshal(reply.Body, &info) != nil {
 			revise(s, &s.brokers, broker, func(t *brokerTraits) { t.secretUntil = began.Add(time.Minute) })
 			return nil
 		}
@@ -125,8 +125,8 @@ func (c *Cluster) awaitSent(ctx context.Context, infos []engine.QueueInfo, descr
 			return nil
 		}
 		q := infos[short].Queue
-		_, err := c.master(ctx, q.Broker, remoting.Command{Code: askNextOffset, Fields: queueFields(q)})
-		if err != nil || time.Since(began) > c.readLimit() {
+		_, err := c.master(ctx, q.Broker, remoting.Command{Code: requestNextOffset, Fields: queueFields(q)})
+		if err != nil || time.Since(began) > c.options.Timeout {
 			c.giveUp(infos, sent, err == nil)
 			return ctx.Err()
 		}
