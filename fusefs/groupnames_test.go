@@ -9,6 +9,18 @@ import (
 	"mqfs/internal/group"
 )
 
+func TestPendingNamesHoldAnyBroker(t *testing.T) {
+	const likeAName = "b.1-00000000000000000007"
+	for _, broker := range []string{"", "broker-a", "eu.west-1.2", "-", "0-1", "a-00000000000000000001-b"} {
+		for _, key := range []string{"", likeAName} {
+			m := group.Ref{Queue: engine.Queue{Topic: "t", Broker: broker, ID: 3}, Offset: 42}
+			if back, ok := parsePendingName("t", pendingName(m, key)); !ok || back != m {
+				t.Errorf("%s is read as %v, %t", pendingName(m, key), back, ok)
+			}
+		}
+	}
+}
+
 func FuzzPendingName(f *testing.F) {
 	for _, key := range []string{"", "a/b\n", "\xff", strings.Repeat("語", 100), strings.Repeat("/", 300)} {
 		f.Add(key)

@@ -30,8 +30,8 @@ type Lease interface {
 	// ErrTaken if another consumer has any queue, and with ErrUnavailable if no master answers.
 	Renew(ctx context.Context) (Holding, error)
 	// Advance makes each change if the queue is still ours and its offset is still From.
-	// It returns those that it made, and if that is not all, why.
-	Advance(ctx context.Context, changes []Change) ([]Change, error)
+	// It returns those that it made, and if that is not all, why. An epoch that has ended is engine.ErrNotFound.
+	Advance(ctx context.Context, epoch engine.Epoch, changes []Change) ([]Change, error)
 	// Release gives the queues back. What cannot be given back lapses.
 	Release(ctx context.Context)
 }

@@ -83,7 +83,7 @@ func (c *Cluster) HasGroup(ctx context.Context, group string) error {
 	return failf(engine.ErrNotFound, "there is no group %q", group)
 }
 
-// GroupTopics lists the topics in which a broker that is up has an offset of the group's.
+// GroupTopics lists the topics in which a broker that is up has an offset of the group's, without RocketMQ's own.
 func (c *Cluster) GroupTopics(ctx context.Context, group string) ([]string, error) {
 	if err := c.HasGroup(ctx, group); err != nil {
 		return nil, err
@@ -92,7 +92,12 @@ func (c *Cluster) GroupTopics(ctx context.Context, group string) ([]string, erro
 	if err != nil {
 		return nil, err
 	}
-	return c.topicsIn(ctx, tables, group)
+	known, err := c.listBrokers(ctx, routeLife)
+	if err != nil {
+		return nil, err
+	}
+	topics, err := c.topicsIn(ctx, tables, group)
+	return slices.DeleteFunc(topics, known.isSystemTopic), err
 }
 
 // topicsIn passes over deleted topics, whose offsets a 4.x broker keeps.
@@ -245,7 +250,7 @@ func (c *Cluster) replaceOffsets(ctx context.Context, sub engine.Subscription) e
 		}
 		changes = append(changes, backend.Change{Queue: q, From: from, To: to})
 	}
-	_, err = l.Advance(ctx, changes)
+	_, err = l.Advance(ctx, held.Epoch, changes)
 	return err
 }
 

@@ -120,13 +120,16 @@ func (l *lease) offset(ctx context.Context, q engine.Queue) (layout.QueueOffset,
 }
 
 // Advance checks everything anew, since a broker takes an offset from anyone, and forgets its locks when it restarts.
-func (l *lease) Advance(ctx context.Context, changes []backend.Change) ([]backend.Change, error) {
+func (l *lease) Advance(ctx context.Context, epoch engine.Epoch, changes []backend.Change) ([]backend.Change, error) {
 	byBroker := map[string][]backend.Change{}
 	for _, change := range changes {
 		byBroker[change.Queue.Broker] = append(byBroker[change.Queue.Broker], change)
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if err := l.checkEpoch(ctx, epoch); err != nil {
+		return nil, err
+	}
 	var done []backend.Change
 	var failure error
 	for _, broker := range slices.Sorted(maps.Keys(byBroker)) {
@@ -138,7 +141,36 @@ func (l *lease) Advance(ctx context.Context, changes []backend.Change) ([]backen
 			failure = err
 		}
 	}
+	if err := l.retract(ctx, epoch, done); err != nil {
+		return nil, err
+	}
 	return done, failure
+}
+
+func (l *lease) checkEpoch(ctx context.Context, epoch engine.Epoch) error {
+	_, err := l.cluster.routeIn(ctx, l.topic, epoch)
+	if errors.Is(err, engine.ErrGone) {
+		return missingTopic(l.topic)
+	}
+	return err
+}
+
+// retract undoes changes that have crossed this mount's deletion of the topic, or they would hide messages of
+// the next of its name. Only a change from 0 can, since that is what the voided offset reads as.
+func (l *lease) retract(ctx context.Context, epoch engine.Epoch, done []backend.Change) error {
+	if !slices.ContainsFunc(done, func(change backend.Change) bool { return change.From == 0 && change.To > 0 }) {
+		return nil
+	}
+	l.cluster.naming.Lock()
+	err := l.checkEpoch(ctx, epoch)
+	l.cluster.naming.Unlock()
+	if !errors.Is(err, engine.ErrNotFound) {
+		return nil
+	}
+	for _, change := range done {
+		_ = l.store(ctx, backend.Change{Queue: change.Queue, To: noOffset}) // RocketMQ 5 refuses, and has no need
+	}
+	return err
 }
 
 func (l *lease) advanceAt(ctx context.Context, changes []backend.Change) (done []backend.Change, err error) {

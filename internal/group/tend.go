@@ -124,6 +124,10 @@ func (sub *Subscription) saveShared(ctx context.Context) error {
 	if err != nil {
 		sv.putBack()
 	}
+	if errors.Is(refused, engine.ErrNotFound) { // there is nothing left to save them for
+		sub.lose(ctx, refused)
+		return err
+	}
 	if errors.Is(refused, backend.ErrTaken) {
 		sub.lose(ctx, refused)
 	}
@@ -138,7 +142,7 @@ func (sub *Subscription) advance(ctx context.Context, changes []backend.Change) 
 	if len(changes) == 0 {
 		return nil, nil
 	}
-	done, err := sub.tenure.Advance(ctx, changes)
+	done, err := sub.tenure.Advance(ctx, sub.epoch, changes)
 	if err != nil {
 		sub.tenure.tried = time.Time{}
 	}
