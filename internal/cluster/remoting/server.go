@@ -88,18 +88,21 @@ func (c *Client) linkOrAttempt(s *server) (*connection, *attempt, error) {
 			c.mu.Lock()
 			defer c.mu.Unlock()
 			if s.dialling = nil; a.err == nil {
-				s.adopt(a.link)
+				a.link = s.adopt(a.link)
 			}
 		})
 	}
 	return nil, s.dialling, nil
 }
 
-func (s *server) adopt(link *connection) {
-	if s.link != nil {
-		s.link.end(errors.New("the connection was replaced"))
+// adopt returns the server's connection, which is the new one unless it has got another meanwhile.
+func (s *server) adopt(link *connection) *connection {
+	if s.link != nil && s.link.alive() {
+		link.end(errClosed)
+	} else {
+		s.link = link
 	}
-	s.link = link
+	return s.link
 }
 
 func (c *Client) dial(address string) (*connection, error) {
