@@ -9,7 +9,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 )
 
 const sharedKey = "共同"
@@ -71,14 +70,12 @@ func (l *ledger) deleteInBroker(topic string) {
 	l.dropTopic(topic)
 }
 
-// expireInBroker ages the oldest segment, and waits for the cleaner, whose first pass is a minute after the start.
-func (l *ledger) expireInBroker(started time.Time) {
+// expireInBroker ages the oldest segment, and waits for the cleaner.
+func (l *ledger) expireInBroker() {
 	oldest := l.oldestSegment()
 	l.s.bash(`touch -d '20 years ago' "store/commitlog/$1"`, oldest)
 	l.admin("deleteExpiredCommitLog", "-b", l.address)
-	<-clusterSlots // others may work meanwhile
-	time.Sleep(time.Until(started.Add(time.Minute)))
-	clusterSlots <- struct{}{}
+	l.awaitFirstCleaning()
 	l.eventually("the broker deletes a segment", func() bool { return l.oldestSegment() != oldest })
 	l.dropExpired()
 }
@@ -147,7 +144,6 @@ func roundTrip(l *ledger, endMount, endBroker func(), dropped ...string) {
 	endMount()
 
 	l.start("store", append(tinyFiles, "cleanResourceInterval=200", "flushDiskType=SYNC_FLUSH")...)
-	started := time.Now()
 	l.expectBroker("billing", from)
 	l.same("by tag", l.pull(consuming{Group: "tagged", Topic: "orders", Tags: "已付🍵"}),
 		l.matching(func(e *ledgerEntry) bool { return e.Topic == "orders" && e.Tag == "已付🍵" }))
@@ -155,7 +151,7 @@ func roundTrip(l *ledger, endMount, endBroker func(), dropped ...string) {
 	for _, e := range slices.Concat(orders[:4], orders[len(orders)-5:]) {
 		l.expectFound(e)
 	}
-	from = brokersTurn(l, started)
+	from = brokersTurn(l)
 	endBroker()
 
 	l.mount("--read-only")
@@ -224,7 +220,7 @@ func firstMount(l *ledger) map[ledgerQueue]int64 {
 }
 
 // brokersTurn changes the store through a broker, and returns where the group billing stands.
-func brokersTurn(l *ledger, started time.Time) map[ledgerQueue]int64 {
+func brokersTurn(l *ledger) map[ledgerQueue]int64 {
 	for _, topic := range []string{"doomed", "redone", "shifted", "lapsed-remade"} {
 		l.deleteInBroker(topic)
 	}
@@ -245,7 +241,7 @@ func brokersTurn(l *ledger, started time.Time) map[ledgerQueue]int64 {
 	l.eventually("the retries are due", func() bool {
 		return slices.Contains(strings.Fields(l.tryAdmin("topicStatus", "-t", "%RETRY%again")), "4")
 	})
-	l.expireInBroker(started)
+	l.expireInBroker()
 	return from
 }
 

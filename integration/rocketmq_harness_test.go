@@ -85,6 +85,7 @@ type rocketMQ struct {
 	address    string // the broker's, for mqadmin -b
 
 	broker *jvm
+	booted time.Time // the broker
 	driver *jvm
 }
 
@@ -173,6 +174,7 @@ func (r *rocketMQ) configure(store string, lines ...string) {
 		fmt.Sprint("listenPort=", r.port+3), fmt.Sprint("haListenPort=", r.port+4),
 		"mappedFileSizeCommitLog=1048576", "mappedFileSizeConsumeQueue=2000", "maxHashSlotNum=1000", "maxIndexNum=4000",
 		"maxMessageSize=524288", "mappedFileSizeTimerLog=1048576",
+		"timerFlushIntervalMs=60000", "transactionMetricFlushInterval=500", // or version 5 is never idle
 		"fileReservedTime=87600", "cleanFileForciblyEnable=false", "diskMaxUsedSpaceRatio=95",
 		"flushConsumerOffsetInterval=200", "waitTimeMillsInSendQueue=20000", "osPageCacheBusyTimeOutMills=20000",
 	}, lines...)
@@ -192,6 +194,7 @@ func (r *rocketMQ) start(store string, lines ...string) {
 	})
 	r.broker = r.launch("broker", r.s.path("broker.conf"))
 	r.awaitBoot(r.broker)
+	r.booted = time.Now()
 	r.awaitRoute("TBW102")
 }
 
@@ -205,6 +208,13 @@ func (r *rocketMQ) awaitBoot(server *jvm) {
 		}
 	}
 	go func() { _, _ = io.Copy(io.Discard, server.stdout) }()
+}
+
+// awaitFirstCleaning lets other tests work until the broker's cleaner begins, a minute after its start.
+func (r *rocketMQ) awaitFirstCleaning() {
+	<-clusterSlots
+	time.Sleep(time.Until(r.booted.Add(time.Minute)))
+	clusterSlots <- struct{}{}
 }
 
 // stop ends the broker cleanly, which takes seconds.

@@ -253,6 +253,7 @@ func TestMountsFollowABrokersDeletions(t *testing.T) {
 
 		// A broker first cleans a minute after its start, and goes by a segment's mtime.
 		s.bash(`touch -d '2 hours ago' store/commitlog/{00000000000000000000,00000000000001048576}`)
+		r.awaitFirstCleaning()
 		l.eventually("the broker expires two segments", func() bool {
 			return s.bash(`ls store/commitlog | sed -n 1p`) == "00000000000002097152\n"
 		})
