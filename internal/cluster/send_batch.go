@@ -66,8 +66,15 @@ func (s queueSender) check(m *engine.Message) error {
 		return failf(engine.ErrTooLarge, "a message's keys, tag and properties take %d bytes, and a cluster's limit is %d", len(m.Properties), maxSentProperties)
 	case !m.Properties.Closed():
 		return failf(engine.ErrInvalid, "a message's properties must be built by Properties.Append")
+	case len(m.Body) == 0 && s.diverts(m): // RocketMQ 5 takes an empty body only in a batch.
+		return failf(engine.ErrInvalid, "a cluster takes no empty message with a delay, or in a retry topic; give it a body")
 	}
 	return nil
+}
+
+// diverts reports whether the broker has a say in where a message goes, which it has only outside a batch.
+func (s queueSender) diverts(m *engine.Message) bool {
+	return isDelayed(m.Properties) || strings.HasPrefix(s.queue.Topic, retryTopicPrefix)
 }
 
 // sendAll returns how many messages were acknowledged.
@@ -97,8 +104,7 @@ func (s queueSender) pack(msgs []engine.Message, buffer *[]byte) (sendRequest, e
 	if err := s.check(first); err != nil {
 		return sendRequest{}, err
 	}
-	request := sendRequest{count: 1, born: cmp.Or(first.Born, time.Now().UnixMilli())}
-	request.diverted = isDelayed(first.Properties) || strings.HasPrefix(s.queue.Topic, retryTopicPrefix)
+	request := sendRequest{count: 1, born: cmp.Or(first.Born, time.Now().UnixMilli()), diverted: s.diverts(first)}
 	if request.diverted || int64(batchEntryOverhead+len(first.Body)+len(first.Properties)) > s.limits.message {
 		if strings.EqualFold(string(first.Properties.Get("TRAN_MSG")), "true") {
 			return request, failf(engine.ErrInvalid, "the broker would hold this message for a transaction that never ends; remove its property TRAN_MSG")

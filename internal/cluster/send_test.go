@@ -76,7 +76,7 @@ func TestBatchesEndWhereTheyMust(t *testing.T) {
 	delayed := layout.Properties(nil).With(layout.PropDelay, "2")
 	msgs := []engine.Message{
 		{}, {Properties: layout.Properties(nil).With(layout.PropTags, "x")},
-		{Properties: delayed},
+		{Body: []byte("later"), Properties: delayed},
 		{}, {Born: 5}, {Born: 5},
 		{Born: 5, Body: make([]byte, most)},
 		{Body: make([]byte, most+1)}, {},
@@ -90,6 +90,8 @@ func TestBatchesEndWhereTheyMust(t *testing.T) {
 	if most != 65536 || n != 7 || !slices.Equal(batches, []string{"true", "false", "true", "true", "false"}) {
 		t.Errorf("with a limit of %d, %d were stored by %v", most, n, batches)
 	}
+	_, err = c.Append(t.Context(), firstOfA, 0, []engine.Message{{Properties: delayed}})
+	wantKind(t, err, engine.ErrInvalid)
 	long := layout.Properties(nil).With("p", strings.Repeat("x", layout.MaxProperties-10))
 	if n, err = c.Append(t.Context(), firstOfA, 0, []engine.Message{{}, {Properties: long}}); n != 1 || !errors.Is(err, engine.ErrTooLarge) {
 		t.Errorf("long properties: %d, %v", n, err)
