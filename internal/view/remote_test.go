@@ -66,7 +66,9 @@ func TestLateMessagesMoveNoByte(t *testing.T) {
 
 func TestAMergeDoesNotLeaveOutAQueueThatFallsShort(t *testing.T) {
 	s := newStore(t, 2)
-	s.numbered(4, 2)
+	for i := range 4 {
+		s.put(message{queue: queue(i / 2), body: fmt.Sprint(i)})
+	}
 	b := &afar{Reader: s, behind: true}
 	r := NewStream(Topic(b, "t", Range{}), Lines).Open()
 	if text, err := rest(t, r, 0); len(text) > 0 || !errors.Is(err, backend.ErrUnavailable) {
