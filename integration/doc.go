@@ -1,6 +1,7 @@
 // Package integration tests the built mqfs binary through kernel mounts, with real shells and tools.
 //
 // Each file in testdata is a testscript that runs in a directory of its own, with mqfs on its PATH.
+// Those in testdata/store need a store. The others also run on a RocketMQ cluster, under the tag rocketmq.
 // Besides testscript's commands, it has these:
 //
 //	mount [FLAG...] DIR    serve ./store, or what --store or --config names; stdout is what mqfs said
@@ -13,7 +14,11 @@
 //	exits N CODE           expect bash code to end with that exit code
 //	eventually CODE        repeat bash code until it succeeds
 //
-// The condition [root] holds for root. A Go test gets the same from newSandbox. Every command has
+// On a cluster, mount serves that instead, writable unless told --read-only, and ignores --segment-size.
+// The conditions [store] and [cluster] mark where the two differ. $Q, also as ${Q} in TEXT, is what precedes
+// a queue's number in its name; $CONFIG is RocketMQ's config directory, and $STATE is that of mqfs's own files.
+//
+// The condition [root] holds for root. A Go test gets the commands from newSandbox. Every command has
 // a time limit, and whatever is still mounted in a test's directory is removed when the test ends.
 // Without FUSE the tests are skipped, or fail if CI is "true".
 //

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"os"
 	"os/exec"
+	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -12,33 +14,59 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-type sandboxKey struct{}
+type stageKey struct{}
+
+// stage is what a script runs on.
+type stage struct {
+	*sandbox
+	serve     func(args ...string) string // the mount command
+	variables []string                    // Q, CONFIG and STATE
+}
 
 func TestScripts(t *testing.T) {
 	needFUSE(t)
 	t.Parallel()
+	runScripts(t, "store", []string{"testdata", "testdata/store"}, func(s *sandbox, _ *testscript.Env) stage {
+		return stage{s, s.mount, []string{"Q=", "CONFIG=store/config", "STATE=store/mqfs"}}
+	})
+}
+
+// runScripts runs the scripts of some directories on a back end, whose name is the condition that holds.
+func runScripts(t *testing.T, backend string, dirs []string, prepare func(*sandbox, *testscript.Env) stage) {
+	var files []string
+	for _, dir := range dirs {
+		found, err := filepath.Glob(dir + "/*.txtar")
+		if len(found) == 0 {
+			t.Fatalf("no scripts in %s: %v", dir, err)
+		}
+		files = append(files, found...)
+	}
 	testscript.Run(t, testscript.Params{
-		Dir:                "testdata",
+		Files:              files,
 		RequireUniqueNames: true,
 		Setup: func(env *testscript.Env) error {
 			s := &sandbox{dir: env.WorkDir, daemons: map[string]*daemon{}}
-			env.Vars = append(env.Vars, s.environment()...)
-			env.Values[sandboxKey{}] = s
-			env.Defer(s.close)
 			s.t = env.T().(failer)
+			stage := prepare(s, env)
+			env.Defer(s.close)
+			env.Vars = slices.Concat(env.Vars, s.environment(), stage.variables)
+			env.Values[stageKey{}] = stage
 			return nil
 		},
 		Condition: func(name string) (bool, error) {
-			if name != "root" {
-				return false, errors.New("unknown condition")
+			switch name {
+			case "root":
+				return os.Geteuid() == 0, nil
+			case "store", "cluster":
+				return name == backend, nil
 			}
-			return os.Geteuid() == 0, nil
+			return false, errors.New("unknown condition")
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
 			"bash": shell("bash"),
 			"dash": shell("dash"),
 			"mount": command("[FLAG...] DIR", func(s script, args []string) {
-				_, _ = s.Stdout().Write([]byte(s.mount(args...)))
+				_, _ = s.Stdout().Write([]byte(s.serve(args...)))
 			}),
 			"unmount":    command("DIR", func(s script, args []string) { s.unmount(args[0]) }),
 			"crash":      command("DIR", func(s script, args []string) { s.crash(args[0]) }),
@@ -54,7 +82,7 @@ func TestScripts(t *testing.T) {
 // script is what a command of a script works with.
 type script struct {
 	*testscript.TestScript
-	*sandbox
+	stage
 }
 
 // command makes a script command that takes the arguments in usage, and cannot be negated.
@@ -63,7 +91,7 @@ func command(usage string, run func(script, []string)) func(*testscript.TestScri
 		if negated || len(args) == 0 || len(args) != len(strings.Fields(usage)) && !strings.Contains(usage, "...") {
 			ts.Fatalf("want the arguments %s, and no !", usage)
 		}
-		s := script{ts, ts.Value(sandboxKey{}).(*sandbox)}
+		s := script{ts, ts.Value(stageKey{}).(stage)}
 		s.t = ts // so that a failure names the script's line
 		run(s, args)
 	}
@@ -100,7 +128,7 @@ func (s script) exits(args []string) {
 }
 
 func (s script) prints(args []string) {
-	want, err := strconv.Unquote(`"` + strings.ReplaceAll(args[0], `"`, `\"`) + `"`)
+	want, err := strconv.Unquote(`"` + strings.NewReplacer(`"`, `\"`, "${Q}", s.Getenv("Q")).Replace(args[0]) + `"`)
 	s.Check(err)
 	s.exits([]string{"0", args[1]})
 	if got := s.ReadFile("stdout"); got != want {
