@@ -8,13 +8,18 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 )
 
 const (
-	resultsFile = "results.json"
-	tableFile   = "results.md"
-	chartFile   = "results.svg"
+	resultsFile = "performance.json"
+	tableFile   = "performance.md"
+	chartFile   = "performance.svg"
 	memoryLimit = 100 // MiB
+
+	// The table replaces what lies between these, and the rest of its page stays.
+	tableStart = "<!-- go run ./bench writes from here -->\n"
+	tableEnd   = "<!-- to here -->\n"
 )
 
 // results are the outcomes of one run, or of several that each measured some rows.
@@ -74,9 +79,15 @@ func (r results) save(dir string) error {
 	if err := errors.Join(err, os.MkdirAll(dir, 0o777)); err != nil {
 		return err
 	}
+	page, err := os.ReadFile(filepath.Join(dir, tableFile))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	before, rest, _ := strings.Cut(string(page), tableStart)
+	_, after, _ := strings.Cut(rest, tableEnd)
 	return errors.Join(
 		os.WriteFile(filepath.Join(dir, resultsFile), append(figures, '\n'), 0o666),
-		os.WriteFile(filepath.Join(dir, tableFile), []byte(r.markdown()), 0o666),
+		os.WriteFile(filepath.Join(dir, tableFile), []byte(before+tableStart+r.markdown()+tableEnd+after), 0o666),
 		os.WriteFile(filepath.Join(dir, chartFile), []byte(chart(r.withMemory())), 0o666),
 	)
 }
