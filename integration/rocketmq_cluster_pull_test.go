@@ -104,11 +104,14 @@ func TestClusterReadsFollowWritesAndDeletions(t *testing.T) {
 
 func TestClusterIsReadByAUserWhoMayOnlySubscribe(t *testing.T) {
 	eachGuardedCluster(t, func(t *testing.T, s *sandbox, c *testCluster) {
-		c.createTopicOn("subscribed", 1, "broker-a")
-		id := c.produce(outgoing{Topic: "subscribed", Body: []byte("tea"), Keys: []string{"k"}, Tag: "hot"})[0].ID
+		c.mount("operator")
+		id := s.bash(`
+			cd operator/json/topics
+			mkdir subscribed
+			echo '{"body":"tea","keys":["k"],"tag":"hot"}' > subscribed/append
+			grep -oP '"id":"\K\w+' subscribed/keys/k | tr -d '\n'`)
 		s.mount(append(c.flags(), "--credentials", c.file("reader.credentials"), "mnt")...)
-		c.eventually("the broker has indexed it", func() bool { return s.bash(`cat mnt/topics/subscribed/keys/k || true`) != "" })
-		if got := s.bash(`cd mnt/topics/subscribed; cat messages at/1h tags/hot "../../ids/$1"`, id); got != "tea\ntea\ntea\ntea" {
+		if got := s.bash(`cd mnt/topics/subscribed; cat messages at/1h tags/hot keys/k "../../ids/$1" || cat ../../errors`, id); got != "tea\ntea\ntea\ntea\ntea" {
 			t.Errorf("got %q", got)
 		}
 	})

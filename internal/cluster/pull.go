@@ -148,7 +148,7 @@ func (c *Cluster) walk(ctx context.Context, key paceKey, l *leg, room *atomic.In
 		p, err := c.pull(ctx, key.Queue, from, int(l.to-from), key.tags)
 		if key.tags == everyTag && len(p.items) > 0 && p.items[0].QueueOffset() > from {
 			// Compaction leaves gaps, but so does expiry in the middle of a pull.
-			if first, err := c.askOffset(ctx, requestFirstOffset, key.Queue, nil); err != nil || first > from {
+			if first, _, err := c.askBounds(ctx, key.Queue); err != nil || first > from {
 				l.err = cmp.Or(err, expired(key.Queue, from))
 				return
 			}

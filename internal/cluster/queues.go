@@ -3,6 +3,7 @@ package cluster
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"regexp"
 	"slices"
@@ -12,6 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"mqfs/engine"
+	"mqfs/internal/backend"
 	"mqfs/internal/cluster/remoting"
 	"mqfs/layout"
 )
@@ -100,7 +102,13 @@ func (c *Cluster) Queue(ctx context.Context, q engine.Queue) (engine.QueueInfo, 
 // describe fills in where some queues of one topic and broker stand.
 func (c *Cluster) describe(ctx context.Context, infos []engine.QueueInfo) error {
 	q := infos[0].Queue
+	if time.Now().Before(recall(&c.reading, &c.reading.pullOnly, q.Topic)) {
+		return c.describeEach(ctx, infos)
+	}
 	reply, err := c.read(ctx, q.Broker, topicRequest(requestTopicStats, q.Topic))
+	if isDenial(reply) {
+		return c.describeEach(ctx, infos)
+	}
 	if err != nil {
 		return err
 	}
@@ -126,13 +134,10 @@ func (c *Cluster) describe(ctx context.Context, infos []engine.QueueInfo) error 
 }
 
 // describeEach is describe at a cost that does not grow with the topic.
-func (c *Cluster) describeEach(ctx context.Context, infos []engine.QueueInfo) (err error) {
-	for i := range infos {
+func (c *Cluster) describeEach(ctx context.Context, infos []engine.QueueInfo) error {
+	return fanOut(ctx, len(infos), func(ctx context.Context, i int) (err error) {
 		info := &infos[i]
-		if info.First, err = c.askOffset(ctx, requestFirstOffset, info.Queue, nil); err != nil {
-			return err
-		}
-		if info.Next, err = c.askOffset(ctx, requestNextOffset, info.Queue, nil); err != nil {
+		if info.First, info.Next, err = c.askBounds(ctx, info.Queue); err != nil {
 			return err
 		}
 		c.learn(*info)
@@ -141,8 +146,30 @@ func (c *Cluster) describeEach(ctx context.Context, infos []engine.QueueInfo) (e
 				info.LastStored = time.UnixMilli(last.Stored())
 			}
 		}
+		return nil
+	})
+}
+
+// askBounds returns a queue's first and next offsets. RocketMQ 5 tells them
+// to a user who may subscribe to a topic, but not inspect it, only with a pull.
+func (c *Cluster) askBounds(ctx context.Context, q engine.Queue) (first, next layout.QueueOffset, err error) {
+	s := &c.reading
+	if time.Now().After(recall(s, &s.pullOnly, q.Topic)) {
+		if first, err = c.askOffset(ctx, requestFirstOffset, q, nil); err == nil {
+			next, err = c.askOffset(ctx, requestNextOffset, q, nil)
+		}
+		if !errors.Is(err, backend.ErrDenied) {
+			return first, next, err
+		}
+		revise(s, &s.pullOnly, q.Topic, func(until *time.Time) { *until = time.Now().Add(time.Minute) })
 	}
-	return nil
+	p, err := c.pull(ctx, q, recall(s, &s.bounds, q).next, 1, everyTag)
+	if errors.Is(err, engine.ErrGone) || isDamage(err) {
+		err = nil
+	} else if err != nil {
+		revise(s, &s.pullOnly, q.Topic, func(until *time.Time) { *until = time.Time{} })
+	}
+	return p.first, p.last, err
 }
 
 // askOffset makes a request about a queue that is answered with an offset.
@@ -206,7 +233,7 @@ func (c *Cluster) OffsetAt(ctx context.Context, q engine.Queue, t time.Time) (la
 	}
 	// The broker's answer is only a guess: it may be the nearest, or any of one millisecond, and it picks a file by its mtime.
 	guess, err := c.askOffset(ctx, requestOffsetByTime, info.Queue, &t)
-	if err != nil {
+	if err != nil && !errors.Is(err, backend.ErrDenied) {
 		return 0, err
 	}
 	return gallop(info.First, info.Next, guess, func(offset layout.QueueOffset) (bool, error) {

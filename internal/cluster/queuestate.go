@@ -15,12 +15,13 @@ const maxRemembered = 1 << 17
 
 // readState is what reading has learnt of the cluster.
 type readState struct {
-	mu      sync.Mutex
-	bounds  map[engine.Queue]bounds
-	paces   map[paceKey]pace
-	lost    map[engine.Queue]layout.QueueOffset // a sentUpTo that the queue's master turned out not to have
-	brokers map[string]brokerTraits
-	hosts   map[netip.AddrPort][]string // the brokers in whose logs a store host has been seen
+	mu       sync.Mutex
+	bounds   map[engine.Queue]bounds
+	paces    map[paceKey]pace
+	lost     map[engine.Queue]layout.QueueOffset // a sentUpTo that the queue's master turned out not to have
+	pullOnly map[string]time.Time                // until when a topic that this user may not inspect is not asked about
+	brokers  map[string]brokerTraits
+	hosts    map[netip.AddrPort][]string // the brokers in whose logs a store host has been seen
 }
 
 // bounds is where a queue stood at a time.
