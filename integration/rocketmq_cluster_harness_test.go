@@ -134,7 +134,7 @@ func (c *testCluster) plan() {
 	c.shared.dir, c.shared.port, c.shared.servers = dir, freePorts(), map[string]*jvm{}
 	settings := []string{
 		"mappedFileSizeCommitLog=67108864", "mappedFileSizeConsumeQueue=200000", "maxHashSlotNum=100000", "maxIndexNum=1000000",
-		"timerWheelEnable=false", "mappedFileSizeTimerLog=1048576", "diskMaxUsedSpaceRatio=95", "flushConsumerOffsetInterval=200", "registerNameServerPeriod=10000",
+		"mappedFileSizeTimerLog=1048576", "diskMaxUsedSpaceRatio=95", "flushConsumerOffsetInterval=200", "registerNameServerPeriod=10000",
 		"waitTimeMillsInSendQueue=20000", "osPageCacheBusyTimeOutMills=20000", "syncFlushTimeout=20000", "slaveTimeout=20000",
 	}
 	args := []string{"--tls", "--port", fmt.Sprint(c.shared.port), dir}

@@ -61,14 +61,10 @@ func javaReadsOurs(t *testing.T, s *sandbox, c *testCluster, broker string) {
 		t.Errorf("the tag hot gives %v", hot)
 	}
 	for command, want := range map[string]string{
-		"queryMsgByKey -t to-java -k tea-2":                    " 2\n",
-		"queryMsgByOffset -t to-java -i 0 -o 2 -b " + broker:   "[tea-1 tea-2]",
-		"queryMsgById -t to-java -i " + want[2].ID:             "[hot]",
-		"printMsg -t to-java -s hot --printBody true -c UTF-8": "BODY: 茶",
+		"queryMsgByKey -t to-java -k tea-2":                            want[2].ID,
+		"printMsg -t to-java -s hot":                                   "BODY: 茶",
+		"printMsgByQueue -t to-java -i 0 -p true -d true -a " + broker: "BODY: two",
 	} {
-		if c.version == "4" && strings.HasPrefix(command, "queryMsgById") {
-			command = strings.Replace(command, "-t to-java", "", 1)
-		}
 		if got := c.admin(strings.Fields(command)...); !strings.Contains(got, want) {
 			t.Errorf("mqadmin %s lacks %q:\n%s", command, want, got)
 		}

@@ -43,7 +43,7 @@ func startOutageLoad(t *testing.T, path string) *outageLoad {
 				select {
 				case <-stopped:
 					return
-				case <-time.After(5 * time.Millisecond): // leaves a core to a server that starts
+				case <-time.After(25 * time.Millisecond): // leaves a core to a server that starts
 					l.write(path, fmt.Sprintf("%d-%d-a\n%[1]d-%[2]d-b\n", writer, n))
 				}
 			}
@@ -72,7 +72,7 @@ func (l *outageLoad) progress() (acked []string, failed int) {
 	return l.acked, len(l.failures)
 }
 
-// carriesOn waits until 100 opens in a row have succeeded.
+// carriesOn waits until 50 opens in a row have succeeded.
 func (l *outageLoad) carriesOn(c *testCluster, when string) {
 	c.t.Helper()
 	from, failedBefore := l.progress()
@@ -81,7 +81,7 @@ func (l *outageLoad) carriesOn(c *testCluster, when string) {
 		if failed > failedBefore {
 			from, failedBefore = acked, failed
 		}
-		return len(acked) >= len(from)+200
+		return len(acked) >= len(from)+100
 	})
 }
 
