@@ -37,7 +37,7 @@ func init() {
 	}
 	fetches := [][]string{{"go", "list", "-deps", "mqfs/cmd/mqfs"}}
 	for _, version := range rocketMQVersions {
-		fetches = append(fetches, []string{rocketMQRun, version, "fetch"})
+		fetches = append(fetches, []string{rocketMQRun, version, "fetch"}, []string{rocketMQRun, version, "archive"})
 	}
 	for _, fetch := range fetches {
 		if output, err := exec.Command(fetch[0], fetch[1:]...).CombinedOutput(); err != nil {
