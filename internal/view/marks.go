@@ -141,14 +141,19 @@ func (m *marks) walk(ctx context.Context, p place, c cursor, position int64) (pl
 
 func (m *marks) size(ctx context.Context, s *Stream) (int64, error) {
 	m.mu.Lock()
-	ended := m.ended
+	ended, known := m.ended, m.frontier.position
 	m.mu.Unlock()
 	if !ended {
 		return 0, nil
 	}
 	r := s.Open()
-	if err := r.cover(ctx, math.MaxInt64, 1); err != nil && !unreadable(err) && !errors.Is(err, backend.ErrPartial) {
+	switch err := r.cover(ctx, math.MaxInt64, 1); {
+	case errors.Is(err, backend.ErrUnavailable) || errors.Is(err, backend.ErrDenied):
+		// The size stands, or tail -f would take the file for truncated and give all of it again.
+	case err != nil && !unreadable(err) && !errors.Is(err, backend.ErrPartial):
 		return 0, err
+	default:
+		known = r.window.end()
 	}
-	return int64(len(m.rendering.header)) + r.window.end(), nil
+	return int64(len(m.rendering.header)) + known, nil
 }

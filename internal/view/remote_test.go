@@ -78,6 +78,21 @@ func TestAMergeDoesNotLeaveOutAQueueThatFallsShort(t *testing.T) {
 	wantRest(t, r, 0, s.lines(every))
 }
 
+func TestAFileKeepsItsSizeThroughAnOutage(t *testing.T) {
+	s := newStore(t, 2)
+	s.put(message{body: "read"})
+	b := &afar{Reader: s}
+	stream := NewStream(Topic(b, "t", Range{}), Lines)
+	wantRest(t, stream.Open(), 0, s.lines(every))
+	s.put(message{queue: queue(1), body: "late"})
+	for _, want := range []int64{5, 10} {
+		b.behind = !b.behind
+		if size, err := stream.Size(t.Context()); size != want || err != nil {
+			t.Errorf("the size is %d (%v), want %d", size, err, want)
+		}
+	}
+}
+
 func TestPartialMatchesEndInAnError(t *testing.T) {
 	s := newStore(t, 1)
 	s.numbered(300, 1)
