@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 
 	"github.com/rogpeppe/go-internal/testscript"
@@ -17,7 +18,13 @@ func TestScriptsOnACluster(t *testing.T) {
 		var turn sync.Mutex
 		runScripts(t, "cluster", []string{"testdata"}, func(s *sandbox, env *testscript.Env) stage {
 			turn.Lock()
-			env.Defer(turn.Unlock)
+			env.Defer(func() {
+				defer turn.Unlock()
+				for _, d := range s.daemons { // one that is killed keeps its groups' queues locked for a minute
+					_ = d.Process.Signal(syscall.SIGTERM) // it may have ended already
+					<-d.done
+				}
+			})
 			c := &testCluster{&rocketMQ{t: env.T().(testing.TB), s: s, version: c.version, driver: c.driver, address: c.address}, c.shared}
 			c.empty()
 			return stage{s, c.mountForScript, []string{"Q=broker-a.", "CONFIG=" + c.file("broker-a/store/config"), "STATE=mnt.state"}}

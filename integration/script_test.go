@@ -47,8 +47,8 @@ func runScripts(t *testing.T, backend string, dirs []string, prepare func(*sandb
 		Setup: func(env *testscript.Env) error {
 			s := &sandbox{dir: env.WorkDir, daemons: map[string]*daemon{}}
 			s.t = env.T().(failer)
-			stage := prepare(s, env)
 			env.Defer(s.close)
+			stage := prepare(s, env)
 			env.Vars = slices.Concat(env.Vars, s.environment(), stage.variables)
 			env.Values[stageKey{}] = stage
 			return nil
