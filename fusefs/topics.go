@@ -60,8 +60,14 @@ func parseQueueName(topic, name string) (engine.Queue, bool) {
 
 func (t *tree) listQueues(queue *row) listFunc {
 	return func(ctx context.Context, dir *node) ([]child, error) {
-		queues, err := t.backend.Queues(ctx, dir.queue.Topic)
-		return childrenOf(queue, queues, func(q engine.QueueInfo) string { return queueName(q.Queue) }), err
+		count, err := t.backend.QueueCount(ctx, dir.queue.Topic) // Queues would need every broker to answer
+		var children []child
+		for n := 0; n < count && err == nil; n++ {
+			var info engine.QueueInfo
+			info, err = t.backend.QueueAt(ctx, dir.queue.Topic, n)
+			children = append(children, child{info.Name(), queue})
+		}
+		return children, err
 	}
 }
 

@@ -26,7 +26,8 @@ type Reader interface {
 	// Queues lists a topic's queues in order. In a store they are one cut across the log.
 	Queues(ctx context.Context, topic string) ([]engine.QueueInfo, error)
 	// QueueCount and Queue answer without listing the topic. QueueAt gives the
-	// nth of Queues, and Queue the one of that name.
+	// nth of Queues, and Queue the one of that name. A cluster's QueueAt asks no broker,
+	// and gives only the name and the epoch.
 	QueueCount(ctx context.Context, topic string) (int, error)
 	QueueAt(ctx context.Context, topic string, n int) (engine.QueueInfo, error)
 	Queue(ctx context.Context, q engine.Queue) (engine.QueueInfo, error)
@@ -41,7 +42,7 @@ type Reader interface {
 
 	// Find returns the next page of candidates, oldest first and each once, after the
 	// last id of the page before (nil for the first). An empty page is the end, for
-	// now. The caller must Get them and check each with query.Matches.
+	// now. The caller must Get them and check each with query.Matches. A last page may come with ErrPartial.
 	Find(ctx context.Context, query engine.KeyQuery, after *layout.ID) ([]layout.ID, error)
 	// HasKey reports whether any message matches, at a cost that does not grow with the matches.
 	HasKey(ctx context.Context, query engine.KeyQuery) (bool, error)
