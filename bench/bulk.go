@@ -57,6 +57,7 @@ func planSmall(b *bench) ([]side, error) {
 		{name: "mqfs", measure: l.catAsync},
 		{name: "RocketMQ", target: atLeast(4), measure: l.rocketPuts},
 		l.putsAlone(),
+		l.pageCache(),
 		{name: "`redis-cli --pipe`", target: atLeast(10), measure: func(b *bench) (float64, error) { return b.redisPipe(share) }},
 		{name: "NATS JetStream", target: atLeast(10), measure: func(b *bench) (float64, error) { return b.natsPublish(share) }},
 	}, err
@@ -72,6 +73,7 @@ func planLarge(b *bench) ([]side, error) {
 		}},
 		{name: "RocketMQ", target: atLeast(3), measure: l.rocketPuts},
 		l.putsAlone(),
+		l.pageCache(),
 		{name: "mqfs's log, where a good sequential disk takes 600 MB/s", unit: mbPerSecond, measure: func(*bench) (float64, error) {
 			return rate / float64(l.count) * float64(l.logBytes) / 1e6, nil
 		}},
@@ -94,13 +96,12 @@ func planKeyed(b *bench) ([]side, error) {
 func planSynced(size int) func(*bench) ([]side, error) {
 	return func(b *bench) ([]side, error) {
 		l, err := b.newLoad(size)
-		stored := func() int64 { return l.logBytes + int64(l.count)*layout.EntrySize }
 		return []side{
 			{name: "mqfs", measure: func(b *bench) (float64, error) {
 				_, took, err := l.cat(b, "sync")
-				return float64(stored()) / 1e6 / took, err
+				return float64(l.stored()) / 1e6 / took, err
 			}},
-			{name: "`dd conv=fsync`", target: atLeast(0.7), measure: func(b *bench) (float64, error) { return b.dd(stored()) }},
+			{name: "`dd conv=fsync`", target: atLeast(0.7), measure: func(b *bench) (float64, error) { return b.dd(l.stored(), "fsync") }},
 		}, err
 	}
 }
@@ -151,6 +152,17 @@ func (l *load) catAsync(b *bench) (float64, error) {
 	return l.rate(took), err
 }
 
+// stored is how many bytes the records and queue entries took.
+func (l *load) stored() int64 { return l.logBytes + int64(l.count)*layout.EntrySize }
+
+// pageCache is the rate that would be reached if storing a message cost only the room for its bytes.
+func (l *load) pageCache() side {
+	return side{name: "`dd` of as many bytes, unsynced", measure: func(b *bench) (float64, error) {
+		speed, err := b.dd(l.stored(), "notrunc")
+		return l.rate(float64(l.stored()) / 1e6 / speed), err
+	}}
+}
+
 // cat times cat of the lines into a new store, and checks them.
 func (l *load) cat(b *bench, flush string) (d *daemon, took float64, err error) {
 	if d, err = b.mount("--flush", flush); err != nil {
@@ -172,13 +184,7 @@ func (l *load) cat(b *bench, flush string) (d *daemon, took float64, err error) 
 
 // check reads every body back and looks up the last key. It also learns the length of the log.
 func (l *load) check(d *daemon) error {
-	file, err := os.Open(d.path(bulkMessages))
-	if err != nil {
-		return err
-	}
-	sum := crc32.NewIEEE()
-	n, err := io.CopyBuffer(sum, struct{ io.Reader }{file}, make([]byte, 128<<10)) // File.WriteTo would read 32 KiB
-	if err := errors.Join(err, file.Close(), l.match(n/int64(l.size+1), sum.Sum32())); err != nil {
+	if err := l.matchFile(d.path(bulkMessages)); err != nil {
 		return err
 	}
 	lastPath := d.path("json", bulkTopic, "queues/0/at", strconv.Itoa(l.count-1)+"..")
@@ -198,6 +204,17 @@ func (l *load) check(d *daemon) error {
 	}
 	l.logBytes = last.Start + last.Size
 	return nil
+}
+
+// matchFile checks that a file holds just the lines.
+func (l *load) matchFile(path string) error {
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	sum := crc32.NewIEEE()
+	n, err := io.CopyBuffer(sum, struct{ io.Reader }{file}, make([]byte, 128<<10)) // File.WriteTo would read 32 KiB
+	return errors.Join(err, file.Close(), l.match(n/int64(l.size+1), sum.Sum32()))
 }
 
 // catOut is the rate at which cat reads a file of the lines' size. A pipe would slow it, so the kernel's count of
@@ -242,13 +259,13 @@ func (l *load) rocketRate(report rocketReport, err error) (float64, error) {
 	return l.rate(report.Seconds), l.match(report.Messages, report.Checksum)
 }
 
-// dd is the MB/s at which the disk takes a new file of that size.
-func (b *bench) dd(size int64) (float64, error) {
+// dd is the MB/s at which the disk takes a new file of that size, or with conv "notrunc", the page cache.
+func (b *bench) dd(size int64, conv string) (float64, error) {
 	dir, err := b.tempDir()
 	if err != nil {
 		return 0, err
 	}
 	took, err := timed(exec.Command("dd", "if=/dev/zero", "of="+filepath.Join(dir, "file"), "bs=1M",
-		fmt.Sprint("count=", size), "iflag=count_bytes", "conv=fsync"))
+		fmt.Sprint("count=", size), "iflag=count_bytes", "conv="+conv))
 	return float64(size) / 1e6 / took, err
 }

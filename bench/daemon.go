@@ -65,7 +65,10 @@ func (b *bench) mountBy(cmd *exec.Cmd, store string, flags ...string) (*daemon, 
 		return nil, err
 	}
 	d := &daemon{dir: dir, store: store}
-	cmd.Args = slices.Concat(cmd.Args, []string{"mount", "--store", store}, flags, []string{dir})
+	if store != "" { // or the flags name a cluster
+		flags = append([]string{"--store", store}, flags...)
+	}
+	cmd.Args = slices.Concat(cmd.Args, []string{"mount"}, flags, []string{dir})
 	if b.profiles != "" {
 		if d.profile, err = filepath.Abs(filepath.Join(b.profiles, b.label+"-"+filepath.Base(dir)+".prof")); err != nil {
 			return nil, err

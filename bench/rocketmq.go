@@ -16,22 +16,28 @@ func (b *bench) rocketMQTool(args ...string) *exec.Cmd {
 	return exec.Command(filepath.Join(b.repo, "tools/rocketmq/run"), append([]string{rocketMQVersion}, args...)...)
 }
 
-// A rocketReport is what Embedded.java measured, and what it then found in the store.
+// A rocketReport is what a Java program measured, and what it then found in the store.
 type rocketReport struct {
 	Seconds  float64
 	Waited   float64 // the part of Seconds from the last put until all could be read
 	Messages int64
 	LogBytes int64
+	Batch    int    // the messages in one request that served the client best
 	Checksum uint32 // CRC-32 of the bodies, each with a newline
 }
 
 // rocketMQ runs a mode of Embedded.java on a store. Once that has reported, it is killed.
-func (b *bench) rocketMQ(mode, store string, args ...string) (report rocketReport, err error) {
+func (b *bench) rocketMQ(mode, store string, args ...string) (rocketReport, error) {
+	return b.java("Embedded.java", append([]string{mode, store}, args...)...)
+}
+
+// java runs one of this directory's programs until it reports.
+func (b *bench) java(source string, args ...string) (report rocketReport, err error) {
 	home, err := b.tempDir()
 	if err != nil {
 		return report, err
 	}
-	cmd := b.rocketMQTool("java", home, filepath.Join(b.repo, "bench/Embedded.java"), mode, store)
+	cmd := b.rocketMQTool("java", home, filepath.Join(b.repo, "bench", source))
 	cmd.Args = append(cmd.Args, args...)
 	const mark = "report "
 	java, err := b.start(cmd, mark+"{")

@@ -53,7 +53,7 @@ const (
 	mebibytes   unit = " MiB"
 )
 
-func allRows() []row { return slices.Concat(bulkRows(), callRows(), scaleRows()) }
+func allRows() []row { return slices.Concat(bulkRows(), callRows(), scaleRows(), clusterRows()) }
 
 // run measures a row's sides in turn, once in each round.
 func (b *bench) run(r row) outcome {

@@ -1,0 +1,140 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+)
+
+const clusterNameServers = "127.0.0.1:9876;127.0.0.1:9877"
+
+// clusterSettings let a pull be as large as a batch that is sent; the default is 32 messages. They also keep a
+// broker from refusing work while the other JVMs have the cores.
+var clusterSettings = []string{
+	"maxTransferCountOnMessageInMemory=16384", "maxTransferBytesOnMessageInMemory=4194304",
+	"waitTimeMillsInSendQueue=20000", "osPageCacheBusyTimeOutMills=20000", "syncFlushTimeout=20000", "slaveTimeout=20000",
+}
+
+func clusterRows() []row {
+	return []row{
+		{"cluster-write", "`cat` of 100 B lines into `append`, on a cluster", perSecond, planClusterWrite},
+		{"cluster-read", "`cat messages`, 100 B, on a cluster", perSecond, planClusterRead},
+	}
+}
+
+// A clusterLoad is lines for one queue of the master that has a replica, and a mount of that cluster.
+type clusterLoad struct {
+	load
+	mount  *daemon
+	topics int
+}
+
+func (b *bench) newClusterLoad() (l *clusterLoad, err error) {
+	l = &clusterLoad{load: load{lines: lines{b.scaled(500_000), 100}}}
+	dir, err := b.tempDir()
+	if err != nil {
+		return nil, err
+	}
+	l.plain, err = b.writeFile(l.writePlain)
+	if err := errors.Join(err, os.WriteFile(filepath.Join(dir, "extra.conf"), []byte(strings.Join(clusterSettings, "\n")+"\n"), 0o600)); err != nil {
+		return nil, err
+	}
+	// The rows have a network of their own already. The servers, and the command, die with the script.
+	if _, err := b.start(b.rocketMQTool("cluster-inside", "--jit", dir, "setpriv", "--pdeathsig", "KILL", "sleep", "infinity"), " is running"); err != nil {
+		return nil, err
+	}
+	l.mount, err = b.mountBy(exec.Command(b.binary), "", "--namesrv", clusterNameServers, "--timeout", "30s", "--writable", "--state", filepath.Join(dir, "state"))
+	b.note("Both use one queue of a master with sync flush and a synchronous replica, all on this machine, for %d lines.", l.count)
+	return l, err
+}
+
+func planClusterWrite(b *bench) ([]side, error) {
+	l, err := b.newClusterLoad()
+	if err != nil {
+		return nil, err
+	}
+	_, _, err = l.fill(l.cat) // warms up the brokers
+	b.note("The Java client sends one batch after another, which keeps their order, in the size that was fastest as it warmed up.")
+	timing := func(name string, goal target, send sender) side {
+		return side{name: name, target: goal, measure: func(*bench) (float64, error) {
+			_, took, err := l.fill(send)
+			return l.rate(took), err
+		}}
+	}
+	return []side{timing("mqfs", target{}, l.cat), timing("Java client", atLeast(1), l.javaSender(b))}, err
+}
+
+func planClusterRead(b *bench) ([]side, error) {
+	l, err := b.newClusterLoad()
+	if err != nil {
+		return nil, err
+	}
+	topic, _, err := l.fill(l.cat) // its check warms up the broker
+	b.note("The broker allows pulls of 4 MiB. The Java client pulls in the size that was fastest as it warmed up.")
+	return []side{
+		{name: "mqfs", measure: func(b *bench) (float64, error) {
+			// A daemon of its own has nothing cached.
+			d, err := b.mountBy(exec.Command(b.binary), "", "--namesrv", clusterNameServers, "--timeout", "30s")
+			if err != nil {
+				return 0, err
+			}
+			rate, err := l.catOut(clusterFile(d, topic, "messages"))
+			d.endProfile()
+			return rate, errors.Join(err, l.matchFile(clusterFile(d, topic, "messages")))
+		}},
+		{name: "Java client", target: atLeast(1), measure: func(b *bench) (float64, error) {
+			return l.rocketRate(b.javaClient("pull", topic))
+		}},
+	}, err
+}
+
+func clusterFile(d *daemon, topic, name string) string {
+	return d.path("topics", topic, "queues/broker-a.0", name)
+}
+
+// A sender sends the lines to a topic, and returns the seconds that it took.
+type sender func(topic string) (float64, error)
+
+func (l *clusterLoad) newTopic() (string, error) {
+	l.topics++
+	topic := fmt.Sprint("bench-", l.topics)
+	return topic, os.Mkdir(l.mount.path("topics", topic), 0o700)
+}
+
+// fill times a sender on a new topic, and reads every body back.
+func (l *clusterLoad) fill(send sender) (topic string, took float64, err error) {
+	if topic, err = l.newTopic(); err != nil {
+		return "", 0, err
+	}
+	if took, err = send(topic); err != nil {
+		return "", 0, err
+	}
+	return topic, took, l.matchFile(clusterFile(l.mount, topic, "messages"))
+}
+
+func (l *clusterLoad) cat(topic string) (float64, error) {
+	return timed(bash(`exec cat "$1" > "$2"`, l.plain, clusterFile(l.mount, topic, "append")))
+}
+
+func (l *clusterLoad) javaSender(b *bench) sender {
+	return func(topic string) (float64, error) {
+		scratch, err := l.newTopic()
+		if err != nil {
+			return 0, err
+		}
+		report, err := b.javaClient("send", topic, scratch, l.plain, strconv.Itoa(l.size))
+		return report.Seconds, err
+	}
+}
+
+func (b *bench) javaClient(args ...string) (rocketReport, error) {
+	report, err := b.java("Client.java", append([]string{clusterNameServers}, args...)...)
+	if err == nil {
+		b.note("It chose %d messages to a request.", report.Batch)
+	}
+	return report, err
+}
