@@ -228,6 +228,7 @@ func (c *Cluster) DeleteTopic(ctx context.Context, topic string) error {
 }
 
 func (c *Cluster) deleteShare(ctx context.Context, topic string, share topicShare, b brokerSet) error {
+	defer c.groups.tables.forget(groupOffsets, share.Broker)
 	request := topicRequest(requestDeleteTopic, topic)
 	if err := c.changeTopic(ctx, share.Broker, request); err != nil {
 		return err
