@@ -169,10 +169,16 @@ func (c *testCluster) startServers() {
 			if strings.HasPrefix(name, "namesrv") {
 				part = "namesrv"
 			}
-			shared.servers[name] = c.launchIn(c.file(name), part, c.file(name+"/server.conf"))
+			c.s.bash(`cp "$1"/{server,running}.conf`, c.file(name)) // a broker saves changes of its settings there
+			shared.servers[name] = c.launchIn(c.file(name), part, c.file(name+"/running.conf"))
 		}
 		for _, name := range stage {
 			c.awaitBoot(shared.servers[name])
+			if c.version != "4" && !strings.HasPrefix(name, "namesrv") {
+				// Or each report of its state scans the timer, for over a second without the full JIT compiler.
+				// Started without a timer, it could not delete a topic.
+				c.admin("updateBrokerConfig", "-b", c.addressOf(name), "-k", "timerWheelEnable", "-v", "false")
+			}
 		}
 	}
 	c.eventually("the replica follows its master", func() bool {
