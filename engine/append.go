@@ -126,6 +126,7 @@ func (s *Store) appendChunk(q *queue, msgs []Message, ids []int) (n int, err err
 		a.runs.publish()
 		s.end, s.lastStored = end, stored
 	})
+	s.traffic.In.Add(n, len(a.records))
 	if end-a.kicked >= syncAhead {
 		a.kicked = end
 		wake(s.w.wakeSyncer)

@@ -57,7 +57,7 @@ func (e *CorruptionError) Error() string {
 	if e.Queue.Topic == "" {
 		return where
 	}
-	return fmt.Sprintf("message %d of %s/%d cannot be read: %s", e.Message, e.Queue.Topic, e.Queue.ID, where)
+	return fmt.Sprintf("message %d of %s/%s cannot be read: %s", e.Message, e.Queue.Topic, e.Queue.Name(), where)
 }
 
 func (e *CorruptionError) Unwrap() error { return e.Cause }
@@ -70,5 +70,9 @@ type refusal struct {
 
 // Because returns an error that reads as cause and matches both it and kind.
 func Because(kind, cause error) error { return refusal{kind, cause} }
+
+func refuse(kind error, format string, args ...any) error {
+	return Because(kind, fmt.Errorf(format, args...))
+}
 
 func (r refusal) Unwrap() []error { return []error{r.kind, r.error} }

@@ -69,6 +69,7 @@ func (s *Store) liveIndexFiles() []keyindex.File {
 // when that is from. It treats damage as Read does. A queue file is read with Read.
 func (s *Store) ReadFile(_ context.Context, kind FileKind, name string, from int64, into *Batch) (next int64, err error) {
 	into.reset()
+	defer s.countRead(into)
 	base, named := layout.ParseFileName(name)
 	switch {
 	case kind == LogFile && named:

@@ -152,6 +152,7 @@ func (s *Store) HasKey(ctx context.Context, query KeyQuery) (bool, error) {
 // *CorruptionError when that is the first.
 func (s *Store) Get(_ context.Context, ids []layout.ID, into *Batch) (n int, err error) {
 	into.reset()
+	defer s.countRead(into)
 	for ; n < len(ids) && !into.full(0); n++ {
 		r, ok, err := s.fetch(ids[n], into)
 		if ok && r.SysFlag().Queued() {

@@ -38,6 +38,7 @@ func (s *Store) Read(ctx context.Context, span Span, into *Batch) (next layout.Q
 		}
 		next, err = s.read(&v, span, into)
 		if err == nil {
+			s.countRead(into)
 			return next, nil
 		}
 		if err = s.excuse(ctx, &v, span.From, err, !mended); err != nil {

@@ -10,12 +10,10 @@ package engine
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"log/slog"
 	"net/netip"
 	"path/filepath"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -23,6 +21,7 @@ import (
 	"mqfs/engine/internal/commitlog"
 	"mqfs/engine/internal/keyindex"
 	"mqfs/engine/internal/segment"
+	"mqfs/internal/meter"
 	"mqfs/internal/vfs"
 	"mqfs/layout"
 )
@@ -79,6 +78,7 @@ type Store struct {
 	running   sync.WaitGroup
 	closed    atomic.Bool
 	deletions atomic.Uint64
+	traffic   meter.Traffic
 
 	mu      sync.RWMutex
 	table                 // what readers see
@@ -120,25 +120,6 @@ func (s *Store) relative(path string) string {
 		return rel
 	}
 	return path
-}
-
-// note records something that the store's user should hear of, once.
-func (s *Store) note(format string, args ...any) {
-	const mostNotes = 50
-	text := fmt.Sprintf(format, args...)
-	s.mu.Lock()
-	fresh := len(s.notes) < mostNotes && !slices.Contains(s.notes, text)
-	if fresh {
-		s.notes = append(s.notes, text)
-	}
-	s.mu.Unlock()
-	if fresh {
-		s.logger.Warn(text)
-	}
-}
-
-func refuse(kind error, format string, args ...any) error {
-	return Because(kind, fmt.Errorf(format, args...))
 }
 
 // fail stops all writes, since what is on disk is no longer known.
@@ -188,27 +169,6 @@ func (s *Store) SavedCheckpoint(context.Context) (layout.Checkpoint, error) { re
 func (s *Store) savedTimes() (layout.Checkpoint, error) {
 	b, err := vfs.ReadFile(s.disk, s.path(checkpointFile))
 	return layout.ParseCheckpoint(b), ignoreMissing(err)
-}
-
-// Status describes the store as a whole.
-func (s *Store) Status() Status {
-	st := Status{Dir: s.dir, ReadOnly: s.readOnly != nil, Foreign: s.foreign}
-	if space, err := s.disk.Space(s.dir); err == nil {
-		st.Disk = Disk{Total: space.Total, Used: space.Used, Available: space.Available, Percent: space.Percent()}
-	}
-	if s.w != nil {
-		st.Synced, st.Syncs = s.w.syncer.progress()
-	}
-	st.Segments = len(s.liveSegments())
-	s.mu.RLock()
-	defer s.mu.RUnlock()
-	st.Settings, st.Topics, st.LogStart, st.LogEnd = s.settings, len(s.topics), s.start, s.end
-	st.Failure, st.Cleanup, st.Notes = s.failure, s.cleanup, slices.Clone(s.notes)
-	for q := range s.queues() {
-		st.Queues++
-		st.Messages += int64(q.Next - q.First)
-	}
-	return st
 }
 
 // Close makes everything durable and releases the store. If it fails, the next Open recovers.

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"hash/crc32"
 	"sync"
+	"time"
 
 	"mqfs/internal/vfs"
 	"mqfs/layout"
@@ -68,9 +69,11 @@ func (s *Store) syncLog(end layout.LogOffset) error {
 	if err := s.failed(); err != nil {
 		return err // a second try would succeed without writing anything
 	}
+	began := time.Now()
 	if err := s.log.Sync(); err != nil {
 		return s.fail(err)
 	}
+	s.traffic.Syncs.Add(time.Since(began))
 	if err := s.w.syncer.mark.write(end); err != nil {
 		return s.fail(err)
 	}

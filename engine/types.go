@@ -139,27 +139,3 @@ type Extent struct {
 	QueueInfo
 	Start, End int64 // where First begins, and where Next will
 }
-
-// Status describes a store as a whole.
-type Status struct {
-	Dir              string
-	ReadOnly         bool
-	Foreign          bool // mqfs did not create it
-	Settings         Settings
-	Topics, Queues   int
-	Messages         int64
-	Segments         int
-	LogStart, LogEnd layout.LogOffset
-	Synced           layout.LogOffset
-	Syncs            int64 // of the log, since the store was opened
-	Disk             Disk
-	Failure          error    // why writes have stopped, or why a read-only store cannot follow
-	Cleanup          string   // in words: what the cleaner will remove next, or why expired data is still there
-	Notes            []string // what opening the store found and did
-}
-
-// Disk is the capacity of the file system that holds a store.
-type Disk struct {
-	Total, Used, Available int64 // bytes
-	Percent                int
-}

@@ -3,7 +3,6 @@ package fusefs
 import (
 	"context"
 	"errors"
-	"fmt"
 	"syscall"
 
 	"mqfs/engine"
@@ -61,8 +60,8 @@ func explain(err error) refusal {
 	if r, ok := errors.AsType[*ingest.NameError](err); ok {
 		return refusal{r.Errno, r.Cause, r.Remedy}
 	}
-	if damage, ok := errors.AsType[*engine.CorruptionError](err); ok {
-		return refusal{syscall.EIO, err.Error(), damageRemedy(damage)}
+	if _, ok := errors.AsType[*engine.CorruptionError](err); ok {
+		return refusal{syscall.EIO, err.Error(), "unmount and run mqfs check, then mqfs repair"}
 	}
 	for _, v := range verdicts {
 		if errors.Is(err, v.kind) {
@@ -70,12 +69,4 @@ func explain(err error) refusal {
 		}
 	}
 	return refusal{syscall.EIO, err.Error(), "check the disk and the daemon's log"}
-}
-
-func damageRemedy(damage *engine.CorruptionError) string {
-	const repair = "unmount and run mqfs check, then mqfs repair"
-	if damage.Queue.Topic == "" {
-		return repair
-	}
-	return fmt.Sprintf("go on with topics/%s/queues/%s/at/%d.. or %s", damage.Queue.Topic, queueName(damage.Queue), damage.Message+1, repair)
 }

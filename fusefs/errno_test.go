@@ -26,7 +26,7 @@ func TestExplain(t *testing.T) {
 		{engine.ErrReadOnly, syscall.EROFS, "--writable"},
 		{engine.ErrNotOldest, syscall.EBUSY, "older"},
 		{engine.ErrNoIndex, syscall.ENODATA, "Index"},
-		{damage, syscall.EIO, "topics/t/queues/2/at/42.."},
+		{damage, syscall.EIO, "mqfs repair"},
 		{refuse(syscall.EPERM, "no", "ask nicely"), syscall.EPERM, "ask nicely"},
 		// A file missing from the store is a fault, not a name missing from the tree.
 		{&fs.PathError{Op: "open", Path: "segment", Err: syscall.ENOENT}, syscall.EIO, "log"},

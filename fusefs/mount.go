@@ -32,6 +32,8 @@ type Options struct {
 	RetryDelay time.Duration
 	// MaxAttempts is how often a message may be claimed before it is a dead letter; 0 is 16.
 	MaxAttempts int
+	// Group, if set, is the id of a Unix group whose members may produce, read and consume.
+	Group *uint32
 	// Log hears of failures; nil discards them.
 	Log *slog.Logger
 }
@@ -66,13 +68,14 @@ func Mount(dir string, b backend.Backend, o Options) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
+	fs.mountPoint = dir
 	if err := fs.startGroups(); err != nil {
 		return nil, errors.Join(err, fs.stop())
 	}
 	stop := sync.OnceValue(func() error { return errors.Join(fs.stop(), fs.groups.Close()) })
 	s := &Server{dir: dir, fs: fs, ended: make(chan struct{}), stop: stop}
-	if _, err = fuse.NewServer(feedGuard{fs}, dir, fs.mountOptions()); err != nil {
-		return nil, errors.Join(fmt.Errorf("cannot mount %s: %w", dir, explainMountFailure(err)), s.stop())
+	if _, err = fuse.NewServer(fs, dir, fs.mountOptions()); err != nil {
+		return nil, errors.Join(fmt.Errorf("cannot mount %s: %w", dir, explainMountFailure(err, fs.shared())), s.stop())
 	}
 	allowForReaders()
 	go func() {
@@ -105,6 +108,7 @@ func (fs *fileSystem) mountOptions() *fuse.MountOptions {
 	o := &fuse.MountOptions{
 		Name:              "mqfs",
 		DirectMountStrict: os.Geteuid() == 0,
+		AllowOther:        fs.shared(),
 		MaxWrite:          1 << 20,
 		// Each WRITE being served holds a buffer of MaxWrite, so a crowd of writers has to wait in the kernel.
 		MaxInflightRequestBytes: 32 << 20,

@@ -3,6 +3,7 @@ package fusefs
 import (
 	"bytes"
 	"log/slog"
+	"maps"
 	"sync"
 	"syscall"
 	"time"
@@ -18,9 +19,11 @@ const keptRefusals = 100
 type refusals struct {
 	log *slog.Logger
 
-	mu   sync.Mutex
-	rows [keptRefusals][]byte
-	next int // the oldest row, which the next one replaces
+	mu     sync.Mutex
+	rows   [keptRefusals][]byte
+	next   int // the oldest row, which the next one replaces
+	counts map[syscall.Errno]int64
+	fault  time.Time // of the last refusal with EIO or ENOSPC
 }
 
 // record notes why a call on a path failed, and returns the errno to answer with.
@@ -44,7 +47,33 @@ func (r *refusals) record(path string, err error) syscall.Errno {
 	defer r.mu.Unlock()
 	r.rows[r.next] = append(row, '\n')
 	r.next = (r.next + 1) % keptRefusals
+	if r.counts == nil {
+		r.counts = map[syscall.Errno]int64{}
+	}
+	r.counts[why.errno]++
+	if why.errno == syscall.EIO || why.errno == syscall.ENOSPC {
+		r.fault = time.Now()
+	}
 	return why.errno
+}
+
+// totals counts the refusals by errno. The usual ones are there from the start, or a monitor would miss the first of each.
+func (r *refusals) totals() map[syscall.Errno]int64 {
+	totals := map[syscall.Errno]int64{syscall.EPERM: 0}
+	for _, v := range verdicts {
+		totals[v.errno] = 0
+	}
+	delete(totals, syscall.EINTR)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	maps.Copy(totals, r.counts)
+	return totals
+}
+
+func (r *refusals) lastFault() time.Time {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.fault
 }
 
 // text returns the rows, oldest first.

@@ -3,7 +3,6 @@ package fusefs
 import (
 	"context"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
@@ -11,31 +10,47 @@ import (
 
 	"mqfs/engine"
 	"mqfs/internal/backend"
-	"mqfs/internal/view"
 )
 
-// shownNotes keeps status on one screen after an eventful recovery.
-const shownNotes = 8
-
-// A report is lines of a label and its value.
-type report []byte
-
-func (r *report) add(label, value string) {
-	*r = append(view.Escape(fmt.Appendf(*r, "%-10s", label+":"), []byte(value)), '\n')
+func (t *tree) storeStatus(ctx context.Context, _ *node) ([]byte, error) {
+	return t.examine(ctx).status(), nil
 }
 
-func (t *tree) storeStatus(ctx context.Context, _ *node) ([]byte, error) {
+func (c *condition) status() []byte {
 	var r report
-	if remote, ok := t.backend.(backend.Remote); ok {
-		_, _ = t.backend.Topics(ctx) // so that the name servers' lines are fresh; they show a failure
-		t.reportMode(&r)
-		reportServers(&r, remote.Servers())
-		t.reportGroups(ctx, &r)
-		return r, nil
+	r.add("health", c.health().String())
+	if s := c.store; s != nil {
+		r.add("store", s.Dir)
+		c.reportMode(&r)
+		reportCleanup(&r, s)
+		reportSizes(&r, s)
+	} else {
+		c.reportMode(&r)
+		r.add("policy", "the brokers delete by their own settings")
+		reportServers(&r, c.servers)
 	}
-	s := t.local.Status()
-	r.add("store", s.Dir)
-	t.reportMode(&r)
+	c.reportGroups(&r)
+	reportNotes(&r, c.notes)
+	return r.text()
+}
+
+func (c *condition) reportMode(r *report) {
+	if c.readOnly != nil {
+		r.add("mode", "read-only: "+c.readOnly.Error())
+		return
+	}
+	r.add("mode", "writable")
+	switch {
+	case c.store == nil:
+		r.add("flush", "each write waits for its broker")
+	case c.async:
+		r.add("flush", "async (only fsync waits for the disk)")
+	default:
+		r.add("flush", "sync (close waits for the disk)")
+	}
+}
+
+func reportCleanup(r *report, s *engine.Status) {
 	if s.Failure != nil {
 		r.add("failure", s.Failure.Error())
 	}
@@ -47,51 +62,26 @@ func (t *tree) storeStatus(ctx context.Context, _ *node) ([]byte, error) {
 	if s.Cleanup != "" {
 		r.add("cleanup", s.Cleanup)
 	}
-	reportSizes(&r, s)
-	t.reportGroups(ctx, &r)
-
-	var notes []string
-	notes = append(notes, s.Notes...)
-	if t.ingest != nil {
-		notes = append(notes, t.ingest.Notes()...)
-	}
-	if hidden := len(notes) - shownNotes; hidden > 1 { // the newest must show too
-		notes = slices.Replace(notes, shownNotes/2, shownNotes/2+hidden, fmt.Sprintf("and %d more", hidden))
-	}
-	for _, note := range notes {
-		r.add("note", note)
-	}
-	return r, nil
 }
 
-func (t *tree) reportMode(r *report) {
-	if err := t.backend.ReadOnly(); err != nil {
-		r.add("mode", "read-only: "+err.Error())
-		return
-	}
-	r.add("mode", "writable")
-	if t.local == nil {
-		r.add("flush", "each write waits for its broker")
-	} else if t.options.Async {
-		r.add("flush", "async (only fsync waits for the disk)")
-	} else {
-		r.add("flush", "sync (close waits for the disk)")
-	}
-}
-
+// reportServers lists first those that are down, so that a large cluster hides only those that are well.
 func reportServers(r *report, servers []backend.Server) {
+	var down, others []line
 	for _, s := range servers {
-		state := "not asked yet"
-		if s.Failure != nil {
-			state = "down: " + s.Failure.Error()
-		} else if !s.Answered.IsZero() {
-			state = "answered " + humanize.Time(s.Answered)
+		label, name := strings.ReplaceAll(s.Role, "name server", "namesrv"), strings.TrimSpace(s.Name+" "+s.Address)
+		switch {
+		case s.Failure != nil:
+			down = append(down, line{label, name + ", down: " + s.Failure.Error()})
+		case s.Answered.IsZero():
+			others = append(others, line{label, name + ", not asked yet"})
+		default:
+			others = append(others, line{label, name + ", answered " + humanize.Time(s.Answered)})
 		}
-		r.add(strings.ReplaceAll(s.Role, "name server", "namesrv"), strings.TrimSpace(s.Name+" "+s.Address)+", "+state)
 	}
+	r.addList("servers", append(down, others...), metricsName)
 }
 
-func reportSizes(r *report, s engine.Status) {
+func reportSizes(r *report, s *engine.Status) {
 	r.add("topics", fmt.Sprint(s.Topics))
 	r.add("queues", fmt.Sprint(s.Queues))
 	r.add("messages", fmt.Sprint(s.Messages))
@@ -107,11 +97,20 @@ func reportSizes(r *report, s engine.Status) {
 	r.add("disk", fmt.Sprintf("%d%% used, %s free of %s", s.Disk.Percent, sizeText(s.Disk.Available), sizeText(s.Disk.Total)))
 }
 
+// reportNotes keeps the newest in sight when they do not all fit.
+func reportNotes(r *report, notes []string) {
+	var lines []line
+	for _, note := range notes {
+		lines = append(lines, line{"note", note})
+	}
+	*r = append(*r, section{lines: lines, label: "note", rest: "the daemon's log", keepLast: true})
+}
+
 func (t *tree) topicStatus(ctx context.Context, n *node) ([]byte, error) {
 	queues, err := t.backend.Queues(ctx, n.queue.Topic)
 	rows := []byte("#queue\tfirst\tnext\tcount\tlast_write\n")
 	for _, q := range queues {
-		rows = fmt.Appendf(rows, "%s\t%d\t%d\t%d\t%s\n", queueName(q.Queue), q.First, q.Next, q.Next-q.First, timeText(q.LastStored))
+		rows = fmt.Appendf(rows, "%s\t%d\t%d\t%d\t%s\n", q.Name(), q.First, q.Next, q.Next-q.First, timeText(q.LastStored))
 	}
 	return rows, err
 }

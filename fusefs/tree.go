@@ -29,6 +29,8 @@ type tree struct {
 	options  Options
 	refusals *refusals
 	removals removals // unused in a store
+
+	mountPoint string
 }
 
 // root builds the table of rows.
@@ -36,6 +38,7 @@ func (t *tree) root() *row {
 	root := &row{mode: modeDir, hint: "messages go in topics/; see README", fixed: []child{
 		{"README", &row{mode: modeFile, cache: cacheFixed, attr: readmeAttr, read: readmeText}},
 		{"status", snapshot(t.storeStatus)},
+		{metricsName, t.metricsRow()},
 		{"errors", snapshot(t.recentRefusals)},
 		{"json", jsonRow(t.messageRows(true))},
 	}}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"mqfs/engine"
+	"mqfs/internal/meter"
 	"mqfs/layout"
 )
 
@@ -99,6 +100,11 @@ type Offsets interface {
 	// Unsubscribe ends a subscription, and DeleteGroup deletes a group with all of its own.
 	Unsubscribe(ctx context.Context, group, topic string) error
 	DeleteGroup(ctx context.Context, group string) error
+}
+
+// Metered is a back end that counts its work.
+type Metered interface {
+	Traffic() *meter.Traffic
 }
 
 // Local is what a store on this machine adds to a Backend.

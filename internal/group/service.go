@@ -252,41 +252,6 @@ func (s *Service) remove(ctx context.Context, group string, deleted func(topic s
 	return errors.Join(errs...)
 }
 
-// Standing is how far a subscription is behind.
-type Standing struct {
-	Group, Topic string
-	Lag          int64 // messages not yet acknowledged
-	Lost         int64 // messages that were deleted before they were acknowledged
-}
-
-// Standings describes every subscription, in order of group and topic.
-func (s *Service) Standings(ctx context.Context) ([]Standing, error) {
-	groups, err := s.backend.Groups(ctx)
-	if err != nil {
-		return nil, err
-	}
-	var all []Standing
-	for _, group := range groups {
-		topics, err := s.backend.GroupTopics(ctx, group)
-		if err != nil && !errors.Is(err, engine.ErrNotFound) {
-			return nil, err
-		}
-		for _, topic := range topics {
-			var standing Standing
-			sub, err := s.Subscription(ctx, group, topic)
-			if err == nil {
-				standing, err = sub.Standing(ctx)
-			}
-			if err == nil {
-				all = append(all, standing)
-			} else if !errors.Is(err, engine.ErrNotFound) {
-				return nil, err
-			}
-		}
-	}
-	return all, nil
-}
-
 func refuse(kind error, format string, text ...any) error {
 	return engine.Because(kind, fmt.Errorf(format, text...))
 }

@@ -245,20 +245,6 @@ func (sub *Subscription) room(q *queue, offset layout.QueueOffset) (int64, error
 	return 0, refuse(engine.ErrLimit, "the group %s has %d acknowledgements out of order, which is the limit; acknowledge its oldest messages first", sub.group, MaxAhead)
 }
 
-// Standing says how far the subscription is behind.
-func (sub *Subscription) Standing(ctx context.Context) (Standing, error) {
-	standing := Standing{Group: sub.group, Topic: sub.topic}
-	err := sub.survey(ctx, func(infos []engine.QueueInfo) error {
-		for _, info := range infos {
-			q := sub.queues[info.Queue]
-			standing.Lag += max(int64(info.Next-q.offset)-q.acked.count, 0)
-		}
-		standing.Lost = sub.lost
-		return nil
-	})
-	return standing, err
-}
-
 // Offsets returns the first message of each queue that is not yet acknowledged.
 func (sub *Subscription) Offsets(ctx context.Context) ([]Ref, error) {
 	var offsets []Ref

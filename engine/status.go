@@ -1,0 +1,75 @@
+package engine
+
+import (
+	"fmt"
+	"slices"
+
+	"mqfs/internal/meter"
+	"mqfs/layout"
+)
+
+// Status describes a store as a whole.
+type Status struct {
+	Dir              string
+	ReadOnly         bool
+	Foreign          bool // mqfs did not create it
+	Settings         Settings
+	Topics, Queues   int
+	Messages         int64
+	Segments         int
+	LogStart, LogEnd layout.LogOffset
+	Synced           layout.LogOffset
+	Syncs            int64 // of the log, since the store was opened
+	Disk             Disk
+	Failure          error    // why writes have stopped, or why a read-only store cannot follow
+	Cleanup          string   // in words: what the cleaner will remove next, or why expired data is still there
+	Notes            []string // what opening the store found and did
+}
+
+// Disk is the capacity of the file system that holds a store.
+type Disk struct {
+	Total, Used, Available int64 // bytes
+	Percent                int
+}
+
+// Status describes the store as a whole.
+func (s *Store) Status() Status {
+	st := Status{Dir: s.dir, ReadOnly: s.readOnly != nil, Foreign: s.foreign}
+	if space, err := s.disk.Space(s.dir); err == nil {
+		st.Disk = Disk{Total: space.Total, Used: space.Used, Available: space.Available, Percent: space.Percent()}
+	}
+	if s.w != nil {
+		st.Synced, st.Syncs = s.w.syncer.progress()
+	}
+	st.Segments = len(s.liveSegments())
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	st.Settings, st.Topics, st.LogStart, st.LogEnd = s.settings, len(s.topics), s.start, s.end
+	st.Failure, st.Cleanup, st.Notes = s.failure, s.cleanup, slices.Clone(s.notes)
+	for q := range s.queues() {
+		st.Queues++
+		st.Messages += int64(q.Next - q.First)
+	}
+	return st
+}
+
+// Traffic counts the records appended and read, and times the syncs of the log.
+func (s *Store) Traffic() *meter.Traffic { return &s.traffic }
+
+// countRead counts a batch that a read has filled.
+func (s *Store) countRead(b *Batch) { s.traffic.Out.Add(len(b.Items), len(b.data)) }
+
+// note records something that the store's user should hear of, once.
+func (s *Store) note(format string, args ...any) {
+	const mostNotes = 50
+	text := fmt.Sprintf(format, args...)
+	s.mu.Lock()
+	fresh := len(s.notes) < mostNotes && !slices.Contains(s.notes, text)
+	if fresh {
+		s.notes = append(s.notes, text)
+	}
+	s.mu.Unlock()
+	if fresh {
+		s.logger.Warn(text)
+	}
+}
