@@ -9,8 +9,6 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/magiconair/properties"
-
 	"mqfs/engine"
 	"mqfs/internal/cluster/remoting"
 	"mqfs/layout"
@@ -28,40 +26,14 @@ const (
 	maxExamined = 250_000
 )
 
-// indexSettings is how a broker answers queries for keys.
-type indexSettings struct {
-	off   bool
-	cap   int // on the records in a reply
-	until time.Time
-}
-
-// indexOf asks a broker for its settings. If it will not say, they are taken to be the usual ones.
-func (c *Cluster) indexOf(ctx context.Context, broker string) (indexSettings, error) {
-	s := &c.reading
-	if known := recall(s, &s.brokers, broker).index; time.Now().Before(known.until) {
-		return known, nil
-	}
-	reply, err := c.anyCopy(ctx, broker, remoting.Command{Code: requestBrokerSettings})
-	if err != nil {
-		return indexSettings{}, err
-	}
-	index := indexSettings{cap: usualKeyCap, until: time.Now().Add(time.Minute)}
-	loader := properties.Loader{Encoding: properties.UTF8, DisableExpansion: true}
-	if p, err := loader.LoadBytes(reply.Body); err == nil {
-		index.off, index.cap = !p.GetBool("messageIndexEnable", true), max(1, p.GetInt("maxMsgsNumBatch", usualKeyCap))
-	}
-	revise(s, &s.brokers, broker, func(t *brokerTraits) { t.index = index })
-	return index, nil
-}
-
 // searchBroker looks for the keys among one broker's queues of a topic.
 func (s *search) searchBroker(ctx context.Context, queues []engine.QueueInfo) error {
 	broker := queues[0].Broker
-	index, err := s.c.indexOf(ctx, broker)
+	settings, err := s.c.readSettingsOf(ctx, broker)
 	if err != nil {
 		return err
 	}
-	if index.off {
+	if settings.indexOff {
 		return failf(engine.ErrNoIndex, "keys cannot be looked up, as the Index of %s is off (messageIndexEnable=false)", broker)
 	}
 	if slices.ContainsFunc(queues, func(info engine.QueueInfo) bool { return s.c.owed(info.Queue) > 0 }) {
@@ -70,7 +42,7 @@ func (s *search) searchBroker(ctx context.Context, queues []engine.QueueInfo) er
 		}
 	}
 	for _, key := range s.query.Keys {
-		if err := s.searchIndex(ctx, queues, key, index.cap); err != nil {
+		if err := s.searchIndex(ctx, queues, key, settings.keyCap); err != nil {
 			return err
 		}
 	}

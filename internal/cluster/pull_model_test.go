@@ -23,6 +23,9 @@ var (
 
 // modelBroker is a name server, and a broker with one queue that keeps to a real one's caps.
 type modelBroker struct {
+	timer   bool
+	reports int // of its state
+
 	mu        sync.Mutex
 	log       []layout.Record
 	first     int
@@ -82,8 +85,9 @@ func (m *modelBroker) answer(r remoting.Command, address string) (reply remoting
 	case requestRoute:
 		reply.Body = []byte(`{"queueDatas":[{"brokerName":"a","readQueueNums":1,"writeQueueNums":1,"perm":6}]}`)
 	case requestBrokerSettings:
-		reply.Body = fmt.Appendf(nil, "maxMsgsNumBatch=%d\n", m.keyCap)
+		reply.Body = fmt.Appendf(nil, "maxMsgsNumBatch=%d\ntimerWheelEnable=%t\n", m.keyCap, m.timer)
 	case requestRuntimeInfo:
+		m.reports++
 		m.behind = max(0, m.behind-1)
 		reply.Body = fmt.Appendf(nil, `{"table":{"commitLogMaxOffset":"%d","dispatchBehindBytes":"%d"}}`, len(m.log), m.behind)
 	case requestTopicStats:

@@ -175,3 +175,19 @@ func TestOnlyWhatNeedsADeadBrokerFails(t *testing.T) {
 	_, err = c.HasKey(t.Context(), engine.KeyQuery{Topic: "t", Keys: []string{"k"}})
 	wantKind(t, err, backend.ErrUnavailable)
 }
+
+func TestABrokerWithATimerIsNotAskedForItsState(t *testing.T) {
+	for _, timer := range []bool{false, true} {
+		m, c := newModelBroker(t)
+		m.with(func() { m.timer = timer })
+		m.put(1, "k", 1)
+		if offsets, err := readOffsets(t, c, 0); len(offsets) != 1 || err != nil {
+			t.Fatal(offsets, err)
+		}
+		m.with(func() {
+			if (m.reports == 0) != timer {
+				t.Errorf("with the timer %t, it made %d reports", timer, m.reports)
+			}
+		})
+	}
+}

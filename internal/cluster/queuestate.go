@@ -35,7 +35,7 @@ type bounds struct {
 type brokerTraits struct {
 	secretUntil time.Time // it would not say how far it has dispatched
 	stuckAt     int64     // where its dispatch has been seen to stand still
-	index       indexSettings
+	settings    readSettings
 }
 
 func (*readState) close() {}

@@ -5,16 +5,11 @@ import (
 	"context"
 	"time"
 
-	"github.com/magiconair/properties"
-
 	"mqfs/internal/cluster/remoting"
 	"mqfs/layout"
 )
 
 const (
-	requestBrokerSettings = 26
-	limitsLife            = time.Minute
-
 	// The brokers' defaults stand in for settings that this user may not see.
 	usualMessageSize = 4 << 20
 	usualSegmentSize = 1 << 30
@@ -47,7 +42,7 @@ func (c *Cluster) limitsOf(ctx context.Context, broker string) (brokerLimits, er
 	s.mu.Lock()
 	l := s.limits[broker]
 	s.mu.Unlock()
-	if time.Since(l.asked) < limitsLife {
+	if time.Since(l.asked) < settingsLife {
 		return l, nil
 	}
 	return shareFlight(ctx, &s.flights, broker, func(ctx context.Context) (brokerLimits, error) {
@@ -56,8 +51,7 @@ func (c *Cluster) limitsOf(ctx context.Context, broker string) (brokerLimits, er
 		if err != nil {
 			return l, err
 		}
-		loader := properties.Loader{Encoding: properties.UTF8, DisableExpansion: true}
-		if settings, err := loader.LoadBytes(reply.Body); err == nil && reply.Code == replyOK {
+		if settings := parseSettings(reply); settings.Len() > 0 {
 			l.segment = settings.GetInt64("mappedFileSizeCommitLog", l.segment)
 			l.message = min(settings.GetInt64("maxMessageSize", l.message), cmp.Or(c.options.MaxMessageSize, usualFrameBody))
 		}

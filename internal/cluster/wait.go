@@ -21,6 +21,8 @@ const (
 	slowestPoll = 200 * time.Millisecond
 	// standstill is how long a broker's dispatch may make no progress before a reader stops waiting for it.
 	standstill = time.Second
+	// usualDispatch is a few of the rounds in which a broker that keeps up looks for new records.
+	usualDispatch = 3 * time.Millisecond
 )
 
 // Wait returns once one of these queues differs from what was seen, its topic has gained a queue or is gone, or ctx is done.
@@ -61,13 +63,18 @@ func (p *poller) pause(ctx context.Context) error {
 }
 
 // awaitDispatch waits until what is in a broker's log now is in its queues and Index too. A broker
-// acknowledges a message before that. One that will not say how far it has got is not waited for.
+// acknowledges a message before that. One that will not say how far it has got, or only
+// at a high cost, is given the time that this usually takes.
 func (c *Cluster) awaitDispatch(ctx context.Context, broker string) error {
 	s := &c.reading
 	traits := recall(s, &s.brokers, broker)
 	began := time.Now()
-	if began.Before(traits.secretUntil) {
-		return nil
+	settings, err := c.readSettingsOf(ctx, broker)
+	if err != nil {
+		return err
+	}
+	if settings.timer || began.Before(traits.secretUntil) {
+		return (&poller{last: usualDispatch, ceiling: usualDispatch}).pause(ctx)
 	}
 	goal, reached, moved := int64(-1), int64(-1), began
 	for p := (poller{ceiling: 20 * time.Millisecond}); time.Since(began) < c.options.Timeout; {
