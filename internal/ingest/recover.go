@@ -9,7 +9,14 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+	"time"
+
+	"mqfs/internal/backend"
 )
+
+// landingTime lets a broker store or drop what the last run sent as it died, before that is looked for.
+// By default a broker drops a send that has waited 200 ms.
+const landingTime = 2 * time.Second
 
 // recover publishes, in order of saving, the drafts that the last run saved and did not publish,
 // and puts the held ones back in their folders.
@@ -46,6 +53,9 @@ func (s *Service) recover() error {
 	report := func(path string, err error) {
 		s.note("%q: %v", path, err)
 		s.options.Report(path, err)
+	}
+	if _, remote := s.backend.(backend.Remote); remote && len(drafts) > 0 {
+		time.Sleep(landingTime)
 	}
 	published, waiting := s.retry(drafts, report)
 	if published > 0 {
