@@ -19,6 +19,8 @@ const (
 	aheadIdle = 50 * time.Millisecond
 	// maxAheads bounds the memory of all read-aheads together.
 	maxAheads = 4
+	// remoteAhead is a batch from a broker: enough for several of its largest pulls to be under way at once.
+	remoteAhead = 2 << 20
 
 	// Over a network there is more to gain by starting, and more to lose by dropping what has been read.
 	remoteAheadAfter = 6
@@ -57,8 +59,12 @@ func startReadAhead(b backend.Reader, span engine.Span) *readAhead {
 	}
 	ctx, stop := context.WithCancel(context.Background())
 	a := &readAhead{filled: make(chan *aheadBatch, aheadBatches), free: make(chan *aheadBatch, aheadBatches), idle: idle, stop: stop}
+	limit := fullBatch
+	if span.Queue.Broker != "" {
+		limit = remoteAhead
+	}
 	for range aheadBatches {
-		a.free <- &aheadBatch{Batch: engine.Batch{Limit: fullBatch}}
+		a.free <- &aheadBatch{Batch: engine.Batch{Limit: limit}}
 	}
 	go func() {
 		defer aheadRunning.Add(-1)
