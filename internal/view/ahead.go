@@ -60,7 +60,7 @@ func startReadAhead(b backend.Reader, span engine.Span) *readAhead {
 	ctx, stop := context.WithCancel(context.Background())
 	a := &readAhead{filled: make(chan *aheadBatch, aheadBatches), free: make(chan *aheadBatch, aheadBatches), idle: idle, stop: stop}
 	limit := fullBatch
-	if span.Queue.Broker != "" {
+	if remote(span.Queue) {
 		limit = remoteAhead
 	}
 	for range aheadBatches {
