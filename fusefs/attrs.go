@@ -12,6 +12,8 @@ import (
 const (
 	// ioSize is the st_blksize by which programs size their buffers.
 	ioSize = 128 << 10
+	// remoteWriteSize is that of a file that takes lines for a cluster, where each write waits for a broker.
+	remoteWriteSize = 1 << 20
 	// diskBlock is the unit in which statfs counts.
 	diskBlock = 4096
 )
@@ -42,8 +44,14 @@ func (fs *fileSystem) stat(n *node, out *fuse.Attr) time.Duration {
 		Ino: n.ino, Mode: n.row.mode, Nlink: 1, Owner: fs.owner,
 		Size: uint64(a.size), Blocks: uint64(a.size+511) / 512, Blksize: ioSize,
 	}
+	if fs.shared() {
+		out.Mode |= out.Mode & 0o700 >> 3
+	}
 	if fs.ingest == nil && n.row.target == "" {
 		out.Mode &^= 0o222
+	}
+	if fs.local == nil && n.row.write != nil && n.row.read == nil {
+		out.Blksize = remoteWriteSize
 	}
 	out.SetTimes(&a.mtime, &a.mtime, &a.mtime)
 	if n.item != nil {
@@ -94,8 +102,8 @@ func (fs *fileSystem) measure(cancel <-chan struct{}, n *node) error {
 
 // SetAttr lets cp -p and its kind finish on a file that takes messages, and changes nothing.
 func (fs *fileSystem) SetAttr(_ <-chan struct{}, in *fuse.SetAttrIn, out *fuse.AttrOut) fuse.Status {
-	return fs.onNode(in.NodeId, func(n *node) fuse.Status {
-		if err := fs.setAttr(n, in); err != nil {
+	return fs.admit(&in.InHeader, "", func(n *node, who caller) fuse.Status {
+		if err := fs.setAttr(n, who, in); err != nil {
 			return fs.refuse(n.path, err)
 		}
 		out.SetTimeout(fs.stat(n, &out.Attr))
@@ -103,11 +111,11 @@ func (fs *fileSystem) SetAttr(_ <-chan struct{}, in *fuse.SetAttrIn, out *fuse.A
 	})
 }
 
-func (fs *fileSystem) setAttr(n *node, in *fuse.SetAttrIn) error {
+func (fs *fileSystem) setAttr(n *node, who caller, in *fuse.SetAttrIn) error {
 	const notTimes = fuse.FATTR_MODE | fuse.FATTR_UID | fuse.FATTR_GID | fuse.FATTR_SIZE
 	switch {
 	case fs.may(n.row.inbox):
-		return fs.setItemAttr(n, in)
+		return fs.setItemAttr(n, who, in)
 	case fs.may(n.row.touch != nil) && in.Valid&notTimes == 0:
 		return n.row.touch(fs.ctx, n)
 	case fs.may(n.row.write != nil):
@@ -119,7 +127,9 @@ func (fs *fileSystem) setAttr(n *node, in *fuse.SetAttrIn) error {
 // Access agrees with the mode bits. It is a question, so its answer is not recorded as a refusal.
 func (fs *fileSystem) Access(_ <-chan struct{}, in *fuse.AccessIn) fuse.Status {
 	return fs.onNode(in.NodeId, func(n *node) fuse.Status {
-		switch {
+		switch _, outsider := fs.identify(in.Caller); {
+		case outsider != nil && in.Mask != 0:
+			return fuse.EACCES
 		case in.Mask&fuse.W_OK != 0 && fs.ingest == nil:
 			return fuse.EROFS
 		case in.Mask&fuse.X_OK != 0 && !n.row.isDir():

@@ -21,6 +21,8 @@ type reader interface {
 // Their context is done as soon as the caller gets a signal or the mount stops.
 type consumer interface {
 	reader
+	// Flush is called at each close. It warns of a Close, which comes only after the last one has returned.
+	Flush()
 	// Close is called once, after the last read.
 	Close()
 }

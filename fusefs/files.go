@@ -11,10 +11,10 @@ import (
 )
 
 func (fs *fileSystem) Open(cancel <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
-	return fs.onNode(in.NodeId, func(n *node) fuse.Status {
+	return fs.admit(&in.InHeader, "", func(n *node, who caller) fuse.Status {
 		fs.closings.await(nil)
 		if n.row.inbox {
-			return fs.refuse(n.path, fs.openDropped(n, in.Flags, out))
+			return fs.refuse(n.path, fs.openDropped(n, who, in.Flags, out))
 		}
 		onlyReads := in.Flags&syscall.O_ACCMODE == syscall.O_RDONLY
 		if n.doubtful && onlyReads {
@@ -35,9 +35,9 @@ func (fs *fileSystem) Open(cancel <-chan struct{}, in *fuse.OpenIn, out *fuse.Op
 }
 
 func (fs *fileSystem) Create(_ <-chan struct{}, in *fuse.CreateIn, name string, out *fuse.CreateOut) fuse.Status {
-	return fs.change(in.NodeId, name, func(dir *node) error {
+	return fs.change(&in.InHeader, name, func(dir *node, who caller) error {
 		if fs.may(dir.row.inbox) {
-			return fs.createDropped(dir, name, in, out)
+			return fs.createDropped(dir, name, who, in, out)
 		}
 		if !fs.may(dir.row.create != nil) {
 			return fs.denied(syscall.EACCES, "files cannot be made here", dir.row.hint)
@@ -94,6 +94,11 @@ func (fs *fileSystem) Read(cancel <-chan struct{}, in *fuse.ReadIn, buf []byte) 
 		}
 		run := fs.patiently
 		if _, waits := h.reader.(consumer); waits {
+			// Only a direct read names its caller. Read-ahead for the page cache would acknowledge
+			// what nobody has seen, and programs that try sendfile or splice go on with read.
+			if in.ReadFlags&fuse.READ_LOCKOWNER == 0 {
+				return fuse.EINVAL
+			}
 			run = fs.untilInterrupted
 		}
 		return fs.answer(h, run(cancel, func(ctx context.Context) (err error) {
@@ -128,6 +133,9 @@ func (fs *fileSystem) Write(_ <-chan struct{}, in *fuse.WriteIn, data []byte) (u
 
 func (fs *fileSystem) Flush(_ <-chan struct{}, in *fuse.FlushIn) fuse.Status {
 	return fs.onHandle(in.Fh, func(h *handle) fuse.Status {
+		if c, ok := h.reader.(consumer); ok {
+			c.Flush()
+		}
 		var err error
 		if h.writer != nil {
 			err = h.writer.Flush(fs.ctx)

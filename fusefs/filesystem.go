@@ -47,6 +47,9 @@ func newFileSystem(b backend.Backend, o Options) (*fileSystem, error) {
 		mounted:       time.Now(),
 		stopping:      make(chan struct{}),
 	}
+	if fs.shared() {
+		fs.owner.Gid = *o.Group
+	}
 	fs.locks.stopping = fs.stopping
 	if b.ReadOnly() == nil {
 		if err := fs.startIngest(); err != nil {

@@ -50,9 +50,12 @@ func (t *tree) groupsRow() *row {
 	}
 	one := &row{
 		mode: modeDir, hint: hintGroup, remove: t.removeGroup,
-		list: t.listSubscriptions(subscription), lookup: t.lookupSubscription(subscription), mkdir: t.subscribe,
+		list: t.listSubscriptions(subscription), lookup: t.lookupSubscription(subscription), mkdir: t.subscribe, membersMkdir: true,
 	}
-	return &row{mode: modeDir, cache: cacheFixed, hint: hintGroup, list: t.listGroups(one), lookup: t.lookupGroup(one), mkdir: t.makeGroup}
+	return &row{
+		mode: modeDir, cache: cacheFixed, hint: hintGroup,
+		list: t.listGroups(one), lookup: t.lookupGroup(one), mkdir: t.makeGroup, membersMkdir: true,
+	}
 }
 
 func itself(name string) string { return name }

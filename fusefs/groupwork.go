@@ -26,6 +26,7 @@ func (t *tree) workRows() (pending, claimed *row) {
 	w := &work{tree: t}
 	w.pendingFile = &row{mode: modeFile, hint: hintPending, read: w.read, remove: w.acknowledge, rename: w.rename(w.movePending)}
 	w.claimedFile = &row{mode: modeFile, hint: hintPending, read: w.read, remove: w.finish, rename: w.rename(w.moveClaimed), touch: w.touch}
+	w.pendingFile.membersRemove, w.claimedFile.membersRemove = true, true
 	w.pending = &row{mode: modeDir, hint: hintPending, list: w.list(w.pendingFile, pendingNames), lookup: w.lookupPending}
 	w.claimed = &row{mode: modeDir, hint: hintPending, list: w.list(w.claimedFile, claimedNames), lookup: w.lookupClaimed}
 	return w.pending, w.claimed
@@ -179,5 +180,5 @@ func (w *work) drop(ctx context.Context, sub *group.Subscription, n, toDir *node
 	if err != nil {
 		return err
 	}
-	return w.dropInto(ctx, toDir, name, body)
+	return w.dropInto(toDir, name, n.by, body)
 }

@@ -16,8 +16,8 @@ const hintInbox = "move it into topics/<topic>/inbox/, or copy it"
 // inboxRow is the inbox of a topic or a queue. Below json/ it is the same folder, with the same rules.
 func (t *tree) inboxRow() *row {
 	// An open may put a new file in the place of the one that was looked up, so it needs a node of its own.
-	file := &row{mode: modeFile, inbox: true, exclusive: true, remove: removeItem, rename: t.renameItem}
-	folder := &row{mode: modeDir, inbox: true, remove: removeItem, rename: t.renameItem}
+	file := &row{mode: modeFile, inbox: true, exclusive: true, remove: removeItem, membersRemove: true, rename: t.renameItem}
+	folder := &row{mode: modeDir, inbox: true, remove: removeItem, membersRemove: true, rename: t.renameItem}
 	rowOf := func(isFolder bool) *row {
 		if isFolder {
 			return folder
@@ -59,7 +59,12 @@ func (t *tree) folderOf(dir *node) *ingest.Item {
 	return t.ingest.Inbox(ingest.Inbox{Queue: dir.queue, Pinned: pinned, Epoch: dir.epoch})
 }
 
-func removeItem(_ context.Context, n *node) error { return n.item.Remove() }
+func removeItem(_ context.Context, n *node) error {
+	if err := n.by.MayChange(n.item); err != nil {
+		return err
+	}
+	return n.item.Remove()
+}
 
 func (t *tree) renameItem(_ context.Context, n, toDir *node, name string, flags uint32) error {
 	switch {
@@ -68,16 +73,16 @@ func (t *tree) renameItem(_ context.Context, n, toDir *node, name string, flags 
 	case flags&^unix.RENAME_NOREPLACE != 0: // the kernel has seen to that one
 		return refuse(syscall.EINVAL, "names in an inbox cannot be exchanged", "rename them one at a time")
 	}
-	return n.item.Rename(t.folderOf(toDir), name)
+	return n.by.Rename(n.item, t.folderOf(toDir), name)
 }
 
 // dropInto durably publishes body as if it had been written to that name in dir, where a held name would stay.
-func (t *tree) dropInto(_ context.Context, dir *node, name string, body []byte) error {
+func (t *tree) dropInto(dir *node, name string, who caller, body []byte) error {
 	if !dir.row.inbox {
 		return refuse(syscall.EPERM, "this is not a folder of an inbox", hintInbox)
 	}
 	if err := t.backend.ReadOnly(); err != nil {
 		return err
 	}
-	return t.folderOf(dir).Drop(name, body, newAttr(modeFile))
+	return who.Drop(t.folderOf(dir), name, body, who.newAttr(modeFile))
 }

@@ -1,7 +1,6 @@
 package fusefs
 
 import (
-	"os"
 	"syscall"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
@@ -11,10 +10,8 @@ import (
 
 const permissionBits = 0o7777
 
-var daemonUID, daemonGID = uint32(os.Geteuid()), uint32(os.Getegid())
-
-func newAttr(mode uint32) ingest.Attr {
-	return ingest.Attr{Mode: mode & permissionBits, UID: daemonUID, GID: daemonGID}
+func (c caller) newAttr(mode uint32) ingest.Attr {
+	return ingest.Attr{Mode: mode & permissionBits, UID: c.UID, GID: c.gid}
 }
 
 // currentItem returns the file or folder that a node below an inbox stands for.
@@ -25,13 +22,13 @@ func (n *node) currentItem() *ingest.Item {
 	return n.item
 }
 
-func (fs *fileSystem) createDropped(dir *node, name string, in *fuse.CreateIn, out *fuse.CreateOut) error {
+func (fs *fileSystem) createDropped(dir *node, name string, who caller, in *fuse.CreateIn, out *fuse.CreateOut) error {
 	fs.closings.await(nil) // or this file could overtake the one before it
 	p, err := dir.row.create(fs.ctx, dir, name)
 	if err != nil {
 		return err
 	}
-	dropped, err := fs.folderOf(dir).Create(name, int(in.Flags), newAttr(in.Mode))
+	dropped, err := who.Create(fs.folderOf(dir), name, int(in.Flags), who.newAttr(in.Mode))
 	if err != nil {
 		return err
 	}
@@ -40,8 +37,8 @@ func (fs *fileSystem) createDropped(dir *node, name string, in *fuse.CreateIn, o
 	return nil
 }
 
-func (fs *fileSystem) openDropped(n *node, flags uint32, out *fuse.OpenOut) error {
-	dropped, err := n.currentItem().Open(int(flags))
+func (fs *fileSystem) openDropped(n *node, who caller, flags uint32, out *fuse.OpenOut) error {
+	dropped, err := who.Open(n.currentItem(), int(flags))
 	if err != nil {
 		return err
 	}
@@ -67,18 +64,37 @@ func statItem(item *ingest.Item, out *fuse.Attr) {
 	out.Atimensec, out.Mtimensec, out.Ctimensec = a.Nanos, a.Nanos, a.Nanos
 }
 
+// maySetAttr leaves a folder's mode and times to anyone, so that several members can upload the same tree.
+func (c caller) maySetAttr(item *ingest.Item, in *fuse.SetAttrIn) error {
+	if uid, ok := in.GetUID(); ok && c.Guest {
+		if a, _ := item.Stat(); a.UID != uid {
+			return c.ownersOnly("change whose a file or folder is")
+		}
+	}
+	if item.IsFolder() {
+		return nil
+	}
+	return c.MayChange(item)
+}
+
 // setItemAttr changes nothing for the inbox itself, which rsync -a and tar x take for a folder of their own.
-func (fs *fileSystem) setItemAttr(n *node, in *fuse.SetAttrIn) error {
+func (fs *fileSystem) setItemAttr(n *node, who caller, in *fuse.SetAttrIn) error {
 	item := n.currentItem()
 	if item == nil {
 		return nil
 	}
-	if size, ok := in.GetSize(); ok {
+	size, resizes := in.GetSize()
+	if resizes {
 		if h := fs.handles.get(in.Fh); in.Valid&fuse.FATTR_FH != 0 && h != nil && h.dropped != nil {
 			item = h.dropped.File()
 		} else {
 			fs.closings.await(nil) // a file that has been closed is past changing
 		}
+	}
+	if err := who.maySetAttr(item, in); err != nil {
+		return err
+	}
+	if resizes {
 		if err := item.Truncate(int64(size)); err != nil {
 			return err
 		}

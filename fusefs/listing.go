@@ -29,7 +29,7 @@ func (fs *fileSystem) list(dir *node) (*listing, error) {
 }
 
 func (fs *fileSystem) OpenDir(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
-	return fs.onNode(in.NodeId, func(dir *node) fuse.Status {
+	return fs.admit(&in.InHeader, "", func(dir *node, _ caller) fuse.Status {
 		if dir.row.inbox {
 			fs.closings.awaitLeaving()
 		} else {

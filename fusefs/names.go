@@ -11,8 +11,9 @@ import (
 )
 
 func (fs *fileSystem) Lookup(_ <-chan struct{}, in *fuse.InHeader, name string, out *fuse.EntryOut) fuse.Status {
-	return fs.onNode(in.NodeId, func(dir *node) fuse.Status {
-		if !dir.row.inbox { // there a name answers alike before and after its file is published
+	return fs.admit(in, name, func(dir *node, _ caller) fuse.Status {
+		// In an inbox and in the root, a name answers alike before and after a file is published.
+		if !dir.row.inbox && dir.id != fuse.FUSE_ROOT_ID {
 			fs.closings.await(nil)
 		}
 		err := fs.lookup(dir, name, out)
@@ -38,7 +39,9 @@ func (fs *fileSystem) lookup(dir *node, name string, out *fuse.EntryOut) error {
 func (fs *fileSystem) enter(dir *node, name string, p place, out *fuse.EntryOut) *node {
 	n := fs.nodes.bind(dir, name, p)
 	out.NodeId = n.id
-	out.SetEntryTimeout(fs.nodes.entryCache(dir, p.row))
+	if !fs.shared() || dir.id != fuse.FUSE_ROOT_ID { // see sharing.go
+		out.SetEntryTimeout(fs.nodes.entryCache(dir, p.row))
+	}
 	out.SetAttrTimeout(fs.stat(n, &out.Attr))
 	return n
 }
@@ -46,7 +49,7 @@ func (fs *fileSystem) enter(dir *node, name string, p place, out *fuse.EntryOut)
 func (fs *fileSystem) Forget(id, lookups uint64) { fs.nodes.forget(id, lookups) }
 
 func (fs *fileSystem) Readlink(_ <-chan struct{}, in *fuse.InHeader) (target []byte, status fuse.Status) {
-	status = fs.onNode(in.NodeId, func(n *node) fuse.Status {
+	status = fs.admit(in, "", func(n *node, _ caller) fuse.Status {
 		target = []byte(n.row.target)
 		return fuse.OK
 	})
@@ -54,16 +57,18 @@ func (fs *fileSystem) Readlink(_ <-chan struct{}, in *fuse.InHeader) (target []b
 }
 
 // change runs a request that changes a name in a directory.
-func (fs *fileSystem) change(parent uint64, name string, apply func(dir *node) error) fuse.Status {
-	return fs.onNode(parent, func(dir *node) fuse.Status { return fs.refuse(dir.pathTo(name), apply(dir)) })
+func (fs *fileSystem) change(in *fuse.InHeader, name string, apply func(dir *node, who caller) error) fuse.Status {
+	return fs.admit(in, name, func(dir *node, who caller) fuse.Status { return fs.refuse(dir.pathTo(name), apply(dir, who)) })
 }
 
 func (fs *fileSystem) Mkdir(_ <-chan struct{}, in *fuse.MkdirIn, name string, out *fuse.EntryOut) fuse.Status {
-	return fs.change(in.NodeId, name, func(dir *node) error {
+	return fs.change(&in.InHeader, name, func(dir *node, who caller) error {
 		var err error
 		switch {
 		case fs.may(dir.row.inbox):
-			err = fs.folderOf(dir).Mkdir(name, newAttr(in.Mode))
+			err = fs.folderOf(dir).Mkdir(name, who.newAttr(in.Mode))
+		case fs.may(dir.row.mkdir != nil) && who.Guest && !dir.row.membersMkdir:
+			err = who.ownersOnly("make topics and queues")
 		case fs.may(dir.row.mkdir != nil):
 			err = dir.row.mkdir(fs.ctx, dir, name)
 		default:
@@ -77,23 +82,26 @@ func (fs *fileSystem) Mkdir(_ <-chan struct{}, in *fuse.MkdirIn, name string, ou
 }
 
 func (fs *fileSystem) Unlink(_ <-chan struct{}, in *fuse.InHeader, name string) fuse.Status {
-	return fs.remove(in.NodeId, name)
+	return fs.remove(in, name)
 }
 
 func (fs *fileSystem) Rmdir(_ <-chan struct{}, in *fuse.InHeader, name string) fuse.Status {
-	return fs.remove(in.NodeId, name)
+	return fs.remove(in, name)
 }
 
 // remove serves both calls, as the kernel has already checked the type of the name.
-func (fs *fileSystem) remove(parent uint64, name string) fuse.Status {
-	return fs.change(parent, name, func(dir *node) error {
+func (fs *fileSystem) remove(in *fuse.InHeader, name string) fuse.Status {
+	return fs.change(in, name, func(dir *node, who caller) error {
 		fs.closings.await(nil) // a cached name comes here without a lookup
-		n, err := named(fs.ctx, dir, name)
+		n, err := named(fs.ctx, dir, name, who)
 		if err != nil {
 			return err
 		}
 		if !fs.may(n.row.remove != nil) {
 			return fs.denied(syscall.EPERM, "this name cannot be removed", hintDelete)
+		}
+		if who.Guest && !n.row.membersRemove {
+			return who.ownersOnly("remove topics, queues, messages and groups")
 		}
 		remove := func() error { return n.row.remove(fs.ctx, n) }
 		if isTopic(dir, n) {
@@ -119,9 +127,9 @@ func isTopic(dir, n *node) bool {
 }
 
 func (fs *fileSystem) Rename(_ <-chan struct{}, in *fuse.RenameIn, name, newName string) fuse.Status {
-	return fs.change(in.NodeId, name, func(dir *node) error {
+	return fs.change(&in.InHeader, name, func(dir *node, who caller) error {
 		fs.closings.await(nil)
-		n, err := named(fs.ctx, dir, name)
+		n, err := named(fs.ctx, dir, name, who)
 		if err != nil {
 			return err
 		}
@@ -141,23 +149,23 @@ func (fs *fileSystem) Rename(_ <-chan struct{}, in *fuse.RenameIn, name, newName
 }
 
 // named returns what a name stands for now, as a node that the kernel does not know.
-func named(ctx context.Context, dir *node, name string) (*node, error) {
+func named(ctx context.Context, dir *node, name string, by caller) (*node, error) {
 	p, err := resolve(ctx, dir, name)
-	return &node{place: p, entry: entry{dir.id, name}, path: dir.pathTo(name)}, err
+	return &node{place: p, entry: entry{dir.id, name}, path: dir.pathTo(name), by: by}, err
 }
 
 func (fs *fileSystem) Link(_ <-chan struct{}, in *fuse.LinkIn, name string, _ *fuse.EntryOut) fuse.Status {
-	return fs.never(in.NodeId, name, "hard links cannot be made in the mount", hintCopy)
+	return fs.never(&in.InHeader, name, "hard links cannot be made in the mount", hintCopy)
 }
 
 func (fs *fileSystem) Symlink(_ <-chan struct{}, in *fuse.InHeader, _, name string, _ *fuse.EntryOut) fuse.Status {
-	return fs.never(in.NodeId, name, "symbolic links cannot be made in the mount", "make the link outside it, pointing in")
+	return fs.never(in, name, "symbolic links cannot be made in the mount", "make the link outside it, pointing in")
 }
 
 func (fs *fileSystem) Mknod(_ <-chan struct{}, in *fuse.MknodIn, name string, _ *fuse.EntryOut) fuse.Status {
-	return fs.never(in.NodeId, name, "pipes, sockets and devices cannot be made in the mount", "make it outside the mount")
+	return fs.never(&in.InHeader, name, "pipes, sockets and devices cannot be made in the mount", "make it outside the mount")
 }
 
-func (fs *fileSystem) never(parent uint64, name, cause, remedy string) fuse.Status {
-	return fs.change(parent, name, func(dir *node) error { return fs.denied(syscall.EPERM, cause, remedy) })
+func (fs *fileSystem) never(in *fuse.InHeader, name, cause, remedy string) fuse.Status {
+	return fs.change(in, name, func(*node, caller) error { return fs.denied(syscall.EPERM, cause, remedy) })
 }

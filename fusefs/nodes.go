@@ -21,6 +21,7 @@ type node struct {
 	id   uint64
 	ino  uint64
 	path string // from the root, which is ""
+	by   caller // who is removing or renaming it; see named
 
 	stretched atomic.Bool // see outOfReach
 	// rewritten is the file that an open of this node has put in the place of item.

@@ -25,6 +25,8 @@ type row struct {
 	exclusive bool
 	// inbox marks an inbox and all below it, whose files are opened, made and described as on a disk.
 	inbox bool
+	// In a shared mount, mkdir and remove are the owner's unless these open them to the group.
+	membersMkdir, membersRemove bool
 	// cache is how long the kernel may trust a name of this row without asking.
 	cache time.Duration
 	// hint tells someone who tried to write or create here what to do instead.

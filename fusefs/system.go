@@ -59,8 +59,10 @@ func fusermount() (string, error) {
 	return "", errors.New("fusermount3 is missing; install the fuse3 package, or run as root")
 }
 
-func explainMountFailure(err error) error {
+func explainMountFailure(err error, shared bool) error {
 	switch {
+	case os.Geteuid() != 0 && shared:
+		return fmt.Errorf("%s; for --group, have root add the line user_allow_other to /etc/fuse.conf, or mount as root", strings.TrimSpace(err.Error()))
 	case os.Geteuid() != 0:
 		return fmt.Errorf("%s; fusermount3 must be setuid root, and the mount point a directory that you own", strings.TrimSpace(err.Error()))
 	case errors.Is(err, os.ErrPermission):

@@ -6,6 +6,8 @@ import (
 	"log/slog"
 	"math"
 	"net/netip"
+	"os/user"
+	"strconv"
 	"strings"
 	"time"
 
@@ -23,10 +25,12 @@ type config struct {
 	logDirs []string
 	access  engine.Access
 	host    netip.AddrPort
+	wait    time.Duration // for another writer to end
 	async   bool
 	queues  int
 	hold    []string
 	marker  string
+	gid     *uint32 // of the Unix group that shares the mount
 	claims  group.Policy
 	remote  remoteConfig // its nameServers are empty for a store
 	changes []change     // in order; a setting that none touches stays as the store remembers it
@@ -46,7 +50,7 @@ func (c config) engineOptions() engine.Options {
 
 func (c config) mountOptions(log *slog.Logger) fusefs.Options {
 	return fusefs.Options{
-		Async: c.async, Queues: c.queues, Hold: c.hold, Marker: c.marker, Log: log,
+		Async: c.async, Queues: c.queues, Hold: c.hold, Marker: c.marker, Group: c.gid, Log: log,
 		ClaimTimeout: c.claims.ClaimTimeout, RetryDelay: c.claims.RetryDelay, MaxAttempts: c.claims.MaxAttempts,
 	}
 }
@@ -79,10 +83,12 @@ func (f *configFlags) addLocation() {
 		})
 }
 
-// addAccess adds the flags that say whether the store may be written.
+// addAccess adds the flags that say whether the store may be written, and who may use the mount.
 func (f *configFlags) addAccess() {
 	f.flags.BoolVar(&f.readOnly, "read-only", false, "change nothing, and follow whoever writes the store")
 	f.addWritable()
+	option(f, "group", "let the Unix group `NAME` (or gid) produce, read and consume, but delete nothing",
+		parseGroup, func(c *config, gid uint32) { c.gid = &gid })
 }
 
 func (f *configFlags) addWritable() {
@@ -177,6 +183,18 @@ func (f *configFlags) load(con console) (config, error) {
 		}
 	}
 	return c, nil
+}
+
+// parseGroup takes a number as it is, so that a group needs no name on this machine.
+func parseGroup(text string) (uint32, error) {
+	if group, err := user.LookupGroup(text); err == nil {
+		text = group.Gid
+	}
+	gid, err := strconv.ParseUint(text, 10, 32)
+	if err != nil || gid == math.MaxUint32 {
+		return 0, errors.New("there is no such group; give a name from /etc/group, or the number that 'getent group NAME' shows")
+	}
+	return uint32(gid), nil
 }
 
 // parsePath refuses the empty path, which an unset shell variable gives.

@@ -21,9 +21,9 @@ type Handle struct {
 
 // Create opens a name in a folder, making a file with those attributes if there is none. flags are those of os.OpenFile.
 // A name that lingers gets a new file. So does one that is open already, if flags truncate it.
-func (it *Item) Create(name string, flags int, attr Attr) (*Handle, error) {
-	s := it.service
-	if _, err := it.vet(name); err != nil {
+func (u User) Create(folder *Item, name string, flags int, attr Attr) (*Handle, error) {
+	s := folder.service
+	if _, err := folder.vet(name); err != nil {
 		return nil, err
 	}
 	if err := s.admit(); err != nil {
@@ -32,7 +32,7 @@ func (it *Item) Create(name string, flags int, attr Attr) (*Handle, error) {
 	h := &Handle{writes: true}
 	var touched []*Item
 	err := s.withNames(func() (err error) {
-		h.file, touched, err = it.create(name, flags, attr)
+		h.file, touched, err = folder.create(u, name, flags, attr)
 		return err
 	})
 	if err != nil {
@@ -52,7 +52,10 @@ func (it *Item) Create(name string, flags int, attr Attr) (*Handle, error) {
 }
 
 // create is the part of Create under the names lock. It also returns the items to update.
-func (it *Item) create(name string, flags int, attr Attr) (file *Item, touched []*Item, err error) {
+func (it *Item) create(u User, name string, flags int, attr Attr) (file *Item, touched []*Item, err error) {
+	if err := u.mayTake(it, name); err != nil {
+		return nil, nil, err
+	}
 	old := it.find(name)
 	switch {
 	case old == nil:
@@ -62,6 +65,9 @@ func (it *Item) create(name string, flags int, attr Attr) (file *Item, touched [
 	case flags&os.O_EXCL != 0:
 		return nil, nil, errTaken
 	case old.opens == 0 && old.held(), old.opens > 0 && flags&os.O_TRUNC == 0:
+		if err := u.mayTouch(old); err != nil {
+			return nil, nil, err
+		}
 		old.opens++
 		return old, nil, nil
 	}
@@ -86,8 +92,8 @@ func (it *Item) create(name string, flags int, attr Attr) (file *Item, touched [
 	return file, touched, nil
 }
 
-// Open opens a file that a lookup has found. To write is to Create its name.
-func (it *Item) Open(flags int) (*Handle, error) {
+// Open opens a file that a lookup has found. To write is to Create its name, and a new file there is the user's.
+func (u User) Open(it *Item, flags int) (*Handle, error) {
 	s := it.service
 	s.names.Lock()
 	folder, name, attr := it.parent, it.name, it.attr
@@ -99,16 +105,17 @@ func (it *Item) Open(flags int) (*Handle, error) {
 	if reads {
 		return &Handle{file: it}, nil
 	}
-	return folder.Create(name, flags&^os.O_EXCL, attr)
+	attr.UID = u.UID
+	return u.Create(folder, name, flags&^os.O_EXCL, attr)
 }
 
 // Drop durably gives a name in a folder those bytes, as an open, a write and a close would.
-func (it *Item) Drop(name string, body []byte, attr Attr) error {
-	h, err := it.Create(name, os.O_WRONLY|os.O_TRUNC, attr)
+func (u User) Drop(folder *Item, name string, body []byte, attr Attr) error {
+	h, err := u.Create(folder, name, os.O_WRONLY|os.O_TRUNC, attr)
 	if err != nil {
 		return err
 	}
-	ctx := it.service.ctx
+	ctx := folder.service.ctx
 	if err = h.Write(ctx, body); err == nil {
 		err = h.Sync(ctx)
 	}

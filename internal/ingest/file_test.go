@@ -221,7 +221,7 @@ func TestInboxFailureOfEachCall(t *testing.T) {
 				failed = true
 				return cause
 			})
-			err := inbox.Drop("a.tmp", []byte(spilled), Attr{})
+			err := User{}.Drop(inbox, "a.tmp", []byte(spilled), Attr{})
 			closed := err == nil
 			if closed {
 				err = r.item("a.tmp").Rename(inbox, "a")

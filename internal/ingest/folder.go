@@ -158,7 +158,7 @@ func (it *Item) Remove() error {
 
 // Rename durably moves an item to a folder of any inbox, in place of what has that name.
 // It publishes the closed files that are then no longer held.
-func (it *Item) Rename(folder *Item, name string) error {
+func (u User) Rename(it, folder *Item, name string) error {
 	s := it.service
 	_, size := it.Stat()
 	to, err := folder.vet(name)
@@ -170,6 +170,9 @@ func (it *Item) Rename(folder *Item, name string) error {
 			return err
 		case size > to.maxBody && !it.published():
 			return to.fileTooLarge()
+		}
+		if err := u.mayMove(it, folder, name); err != nil {
+			return err
 		}
 		touched, err = it.move(folder, name)
 		return err
