@@ -57,7 +57,7 @@ func planClusterWrite(b *bench) ([]side, error) {
 	if err != nil {
 		return nil, err
 	}
-	_, _, err = l.fill(l.cat) // warms up the brokers
+	_, err = l.warmUp()
 	b.note("The Java client sends one batch after another, which keeps their order, in the size that was fastest as it warmed up.")
 	timing := func(name string, goal target, send sender) side {
 		return side{name: name, target: goal, measure: func(*bench) (float64, error) {
@@ -73,7 +73,7 @@ func planClusterRead(b *bench) ([]side, error) {
 	if err != nil {
 		return nil, err
 	}
-	topic, _, err := l.fill(l.cat) // its check warms up the broker
+	topic, err := l.warmUp()
 	b.note("The broker allows pulls of 4 MiB. The Java client pulls in the size that was fastest as it warmed up.")
 	return []side{
 		{name: "mqfs", measure: func(b *bench) (float64, error) {
@@ -103,6 +103,14 @@ func (l *clusterLoad) newTopic() (string, error) {
 	l.topics++
 	topic := fmt.Sprint("bench-", l.topics)
 	return topic, os.Mkdir(l.mount.path("topics", topic), 0o700)
+}
+
+// warmUp writes and reads until the brokers' code is compiled, or whoever goes first would pay for that. It returns a full topic.
+func (l *clusterLoad) warmUp() (topic string, err error) {
+	for i := 0; i < 4 && err == nil; i++ {
+		topic, _, err = l.fill(l.cat)
+	}
+	return topic, err
 }
 
 // fill times a sender on a new topic, and reads every body back.
