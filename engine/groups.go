@@ -12,8 +12,8 @@ import (
 	"mqfs/layout"
 )
 
-// MaxGroups is the most consumer groups that a writable store may have.
-const MaxGroups = 10_000
+// maxGroups is the most consumer groups that a writable store may have.
+const maxGroups = 10_000
 
 // groups is where the consumer groups stand. A writer keeps that in a journal, with a
 // row for each group and one for each subscription, so that a change costs the same at any size.
@@ -143,8 +143,8 @@ func (s *Store) EnsureGroup(_ context.Context, group string) error {
 		if err := layout.CheckGroup(group); err != nil {
 			return Because(ErrInvalid, fmt.Errorf("%q cannot name a group: %w", group, err))
 		}
-		if len(g.byName) >= MaxGroups {
-			return refuse(ErrLimit, "a store may have %d consumer groups; delete one first", MaxGroups)
+		if len(g.byName) >= maxGroups {
+			return refuse(ErrLimit, "a store may have %d consumer groups; delete one first", maxGroups)
 		}
 		if err := s.w.reserve.Fill(); err != nil {
 			return err

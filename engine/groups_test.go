@@ -92,7 +92,7 @@ func TestGroupRefusals(t *testing.T) {
 	if err := f.EnsureGroup(t.Context(), "a@b"); !errors.Is(err, ErrInvalid) {
 		t.Error(err)
 	}
-	for i := range MaxGroups {
+	for i := range maxGroups {
 		must(t, f.EnsureGroup(t.Context(), fmt.Sprint("g", i)))
 	}
 	if err := f.EnsureGroup(t.Context(), "more"); !errors.Is(err, ErrLimit) {

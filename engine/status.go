@@ -12,7 +12,6 @@ import (
 type Status struct {
 	Dir              string
 	ReadOnly         bool
-	Foreign          bool // mqfs did not create it
 	Settings         Settings
 	Topics, Queues   int
 	Messages         int64
@@ -34,7 +33,7 @@ type Disk struct {
 
 // Status describes the store as a whole.
 func (s *Store) Status() Status {
-	st := Status{Dir: s.dir, ReadOnly: s.readOnly != nil, Foreign: s.foreign}
+	st := Status{Dir: s.dir, ReadOnly: s.readOnly != nil}
 	if space, err := s.disk.Space(s.dir); err == nil {
 		st.Disk = Disk{Total: space.Total, Used: space.Used, Available: space.Available, Percent: space.Percent()}
 	}

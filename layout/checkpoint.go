@@ -1,7 +1,7 @@
 package layout
 
-// CheckpointSize is the length of the checkpoint file.
-const CheckpointSize = 4096
+// checkpointSize is the length of the checkpoint file.
+const checkpointSize = 4096
 
 // Checkpoint holds the store times up to which each part of a store is on disk.
 type Checkpoint struct {
@@ -18,5 +18,5 @@ func ParseCheckpoint(b []byte) Checkpoint {
 // Append appends the whole file.
 func (c Checkpoint) Append(dst []byte) []byte {
 	dst = appendInt64(appendInt64(appendInt64(dst, c.Log), c.Queues), c.Index)
-	return append(dst, make([]byte, CheckpointSize-24)...)
+	return append(dst, make([]byte, checkpointSize-24)...)
 }

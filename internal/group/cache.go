@@ -3,7 +3,7 @@ package group
 import "sync"
 
 // generation is how many entries a cache takes before it starts to forget. It holds at most twice as many.
-const generation = 4 * MaxPending
+const generation = 4 * maxPending
 
 // A cache keeps what was used lately.
 type cache[K comparable, V any] struct {

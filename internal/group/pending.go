@@ -11,8 +11,8 @@ import (
 	"mqfs/layout"
 )
 
-// MaxPending is how many messages a listing shows.
-const MaxPending = 10_000
+// maxPending is how many messages a listing shows.
+const maxPending = 10_000
 
 // Label is what a listing shows of a message. A damaged one has a name without a key, and no time.
 type Label struct {
@@ -46,7 +46,7 @@ type stretch struct {
 }
 
 // Pending names the oldest messages that are neither acknowledged nor claimed. If there
-// are more than MaxPending, the queues have equal shares, so that none starves.
+// are more than maxPending, the queues have equal shares, so that none starves.
 func (sub *Subscription) Pending(ctx context.Context) ([]string, error) {
 	sub.awaitClosing()
 	var stretches []stretch
@@ -85,14 +85,14 @@ func (sub *Subscription) shares(infos []engine.QueueInfo) []int64 {
 			shares[i], waiting = n, append(waiting, i)
 		}
 	}
-	if len(waiting) > MaxPending { // they take turns
-		turn := sub.listings * MaxPending % len(waiting)
+	if len(waiting) > maxPending { // they take turns
+		turn := sub.listings * maxPending % len(waiting)
 		waiting = slices.Concat(waiting[turn:], waiting[:turn])
 		sub.listings++
 	} else { // what the short ones leave goes to the others
 		slices.SortStableFunc(waiting, func(a, b int) int { return cmp.Compare(shares[a], shares[b]) })
 	}
-	left := int64(MaxPending)
+	left := int64(maxPending)
 	for n, i := range waiting {
 		shares[i] = min(shares[i], left/int64(len(waiting)-n))
 		left -= shares[i]

@@ -91,7 +91,7 @@ func TestNewTopicOrGroupStartsAfresh(t *testing.T) {
 func TestLimitOnAcknowledgementsOutOfOrder(t *testing.T) {
 	r := newRig(t, "g", 1)
 	r.add(0, 4)
-	r.members.ahead.Add(MaxAhead - 1) // as if in another of the group's topics
+	r.members.ahead.Add(maxAhead - 1) // as if in another of the group's topics
 	must(t, r.Acknowledge(ctx, at(0, 1)))
 	for _, err := range []error{r.Acknowledge(ctx, at(0, 3)), r.Claim(ctx, at(0, 3), "x")} {
 		if !errors.Is(err, engine.ErrLimit) {
@@ -147,7 +147,7 @@ func TestFailedForwardKeepsTheMessage(t *testing.T) {
 
 func TestQueuesTakeTurnsWhenThereAreTooMany(t *testing.T) {
 	sub := &Subscription{queues: map[engine.Queue]*queue{}}
-	infos := make([]engine.QueueInfo, MaxPending+500)
+	infos := make([]engine.QueueInfo, maxPending+500)
 	for i := range infos {
 		infos[i] = engine.QueueInfo{Queue: at(i, 0).Queue, Next: 9}
 		sub.queues[infos[i].Queue] = &queue{}

@@ -12,8 +12,8 @@ import (
 	"mqfs/layout"
 )
 
-// MaxAhead is how many messages a group may acknowledge beyond those that it has not.
-const MaxAhead = 1_000_000
+// maxAhead is how many messages a group may acknowledge beyond those that it has not.
+const maxAhead = 1_000_000
 
 // Ref names a message, or the place in a queue where one would be.
 type Ref struct {
@@ -239,10 +239,10 @@ func (sub *Subscription) room(q *queue, offset layout.QueueOffset) (int64, error
 	if offset == q.offset {
 		return math.MaxInt64, nil
 	}
-	if room := MaxAhead - sub.members.ahead.Load(); room > 0 {
+	if room := maxAhead - sub.members.ahead.Load(); room > 0 {
 		return room, nil
 	}
-	return 0, refuse(engine.ErrLimit, "the group %s has %d acknowledgements out of order, which is the limit; acknowledge its oldest messages first", sub.group, MaxAhead)
+	return 0, refuse(engine.ErrLimit, "the group %s has %d acknowledgements out of order, which is the limit; acknowledge its oldest messages first", sub.group, maxAhead)
 }
 
 // Offsets returns the first message of each queue that is not yet acknowledged.

@@ -49,9 +49,9 @@ type aheadBatch struct {
 
 // startReadAhead returns nil if too many are running.
 func startReadAhead(b backend.Reader, span engine.Span) *readAhead {
-	most, idle := int32(maxAheads), aheadIdle
+	most, idle, limit := int32(maxAheads), aheadIdle, fullBatch
 	if remote(span.Queue) {
-		most, idle = maxRemoteAheads, remoteAheadIdle
+		most, idle, limit = maxRemoteAheads, remoteAheadIdle, remoteAhead
 	}
 	if aheadRunning.Add(1) > most {
 		aheadRunning.Add(-1)
@@ -59,10 +59,6 @@ func startReadAhead(b backend.Reader, span engine.Span) *readAhead {
 	}
 	ctx, stop := context.WithCancel(context.Background())
 	a := &readAhead{filled: make(chan *aheadBatch, aheadBatches), free: make(chan *aheadBatch, aheadBatches), idle: idle, stop: stop}
-	limit := fullBatch
-	if remote(span.Queue) {
-		limit = remoteAhead
-	}
 	for range aheadBatches {
 		a.free <- &aheadBatch{Batch: engine.Batch{Limit: limit}}
 	}

@@ -11,7 +11,7 @@ import (
 // Why a place in the log holds no record, besides the errors of package layout.
 var (
 	ErrUnwritten = errors.New("the bytes are zeros, or the file is short or missing")
-	ErrMisplaced = errors.New("the record there belongs elsewhere")
+	errMisplaced = errors.New("the record there belongs elsewhere")
 )
 
 // Fault is a place in the log that holds no sound record. At the log's end, that is as it should be.
@@ -31,7 +31,7 @@ func Check(b []byte, at layout.LogOffset) (layout.Record, error) {
 	case err != nil:
 		return r, err
 	case r.LogOffset() != at:
-		return r, ErrMisplaced
+		return r, errMisplaced
 	}
 	return r, r.Verify()
 }
