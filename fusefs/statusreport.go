@@ -57,7 +57,7 @@ func (r report) text() (text []byte) {
 		}
 		shown, last := max(share-1, 0), 0
 		if s.keepLast {
-			last = shown / 2
+			last = (shown + 1) / 2
 		}
 		add(s.lines[:shown-last]...)
 		add(line{s.label, fmt.Sprintf("and %d more; see %s", len(s.lines)-shown, s.rest)})

@@ -1,0 +1,90 @@
+package fusefs
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"mqfs/engine"
+	"mqfs/internal/backend"
+	"mqfs/internal/group"
+)
+
+func serversWith(down ...int) (servers []backend.Server) {
+	for i, role := range []string{"name server", "name server", "master", "master", "replica"} {
+		servers = append(servers, backend.Server{Role: role, Address: fmt.Sprint("host:", i), Answered: time.Now()})
+		if slices.Contains(down, i) {
+			servers[i].Failure = errors.New("refused")
+		}
+	}
+	return servers
+}
+
+func TestHealth(t *testing.T) {
+	broken := errors.New("broken")
+	roomy, tight, full := engine.Disk{Total: 1e9, Available: 5e8, Percent: 50}, engine.Disk{Total: 1e9, Available: 7e7, Percent: 93}, engine.Disk{Total: 1e9, Percent: 100}
+	for _, test := range []struct {
+		condition
+		want string
+	}{
+		{condition{store: &engine.Status{Disk: roomy}, lastFault: time.Now().Add(-time.Hour)}, "ok"},
+		{condition{store: &engine.Status{Disk: full, ReadOnly: true}}, "ok"},
+		{condition{store: &engine.Status{Disk: roomy}, lastFault: time.Now()}, "warning - calls have failed lately (see errors)"},
+		{condition{store: &engine.Status{Disk: tight}}, "warning - the disk is 93% full"},
+		{condition{store: &engine.Status{Disk: full}}, "failing - the disk is full"},
+		{condition{store: &engine.Status{Disk: tight, Failure: broken}}, "failing - writes have stopped; the disk is 93% full"},
+		{condition{store: &engine.Status{ReadOnly: true, Failure: broken}}, "failing - the store cannot be followed"},
+		{condition{servers: serversWith()}, "ok"},
+		{condition{servers: serversWith(), unread: broken}, "warning - some groups cannot be read"},
+		{condition{servers: serversWith(0, 2)}, "warning - 2 of 5 servers down"},
+		{condition{servers: serversWith(0, 1)}, "failing - no name server answers; 2 of 5 servers down"},
+		{condition{servers: serversWith(2, 3)}, "failing - no master answers; 2 of 5 servers down"},
+	} {
+		if got, _, _ := strings.Cut(string(test.status()), "\n"); got != "health:   "+test.want {
+			t.Errorf("got %q, want %q", got, test.want)
+		}
+	}
+}
+
+func TestStatusKeepsWhatMattersOnOneScreen(t *testing.T) {
+	crowded := condition{unread: errors.New("two\nlines")}
+	for i := range 100 {
+		crowded.standings = append(crowded.standings, group.Standing{Group: fmt.Sprint("g", i), Topic: "t", Lag: int64(i), Lost: int64(100 - i)})
+		crowded.notes = append(crowded.notes, fmt.Sprint("event ", i))
+	}
+	store, cluster := crowded, crowded
+	store.store = &engine.Status{Failure: errors.New("bad disk"), Cleanup: "nothing is due", Settings: engine.Settings{IndexOff: true}}
+	cluster.servers = slices.Concat(slices.Repeat(serversWith(), 10), serversWith(4))
+	for _, test := range []struct {
+		condition
+		want []string
+	}{
+		{store, []string{"failure:  bad disk", "cleanup:  nothing", "disk: ", "behind:   g99 by 99 in t", "lost:     g0 lost 100", "note:     event 99"}},
+		{cluster, []string{"replica:  host:4, down: refused", "servers:  and ", "behind:   g99 by 99 in t", "note:     event 0", "note:     event 99"}},
+	} {
+		got := string(test.status())
+		if strings.Count(got, "\n") != screenLines {
+			t.Errorf("not %d lines:\n%s", screenLines, got)
+		}
+		for _, want := range test.want {
+			if !strings.Contains(got, "\n"+want) {
+				t.Errorf("no %q in:\n%s", want, got)
+			}
+		}
+	}
+}
+
+func TestReadmeFitsOneScreen(t *testing.T) {
+	lines := slices.Collect(strings.Lines(string(readme)))
+	if len(lines) > screenLines || slices.ContainsFunc(lines, func(l string) bool { return len(l) > 81 }) {
+		t.Errorf("%d lines, or one past 80 columns", len(lines))
+	}
+	for _, c := range (&tree{local: new(engine.Store)}).root().fixed {
+		if c.name != "README" && !strings.Contains(string(readme), c.name) {
+			t.Errorf("it does not mention %s", c.name)
+		}
+	}
+}
