@@ -66,6 +66,7 @@ func (t *tree) messageRows(json bool) []child {
 
 const (
 	hintWrite  = "to add messages, write to topics/<topic>/append or topics/<topic>/queues/<n>/append"
+	hintDrop   = "to add messages, write lines to append here, or put whole files in inbox/"
 	hintDelete = "to delete messages, remove a queue's messages file or the oldest file in commitlog/"
 	hintCopy   = "to copy messages, cat them into another topic's append; to rename a topic, copy it and rm -r the old one"
 	hintReadme = "README at the top of the mount says what each name is for"
@@ -78,7 +79,7 @@ func (t *tree) topicsRow(json bool) *row {
 	if ours {
 		cache = cacheBrief
 	}
-	queue := &row{mode: modeDir, cache: cache, hint: hintWrite, remove: t.removeQueue, fixed: []child{
+	queue := &row{mode: modeDir, cache: cache, hint: hintDrop, remove: t.removeQueue, fixed: []child{
 		{"append", permanent(&row{mode: modeFile, exclusive: true, write: t.appendToQueue})},
 		{"messages", &row{
 			mode: modeFile, exclusive: !ours || json, hint: hintWrite,
@@ -87,7 +88,7 @@ func (t *tree) topicsRow(json bool) *row {
 		{"inbox", t.inboxRow()},
 		{"at", permanent(t.rangesRow(t.selectQueueRange))},
 	}}
-	topic := &row{mode: modeDir, cache: cache, hint: hintWrite, remove: t.removeTopic, fixed: []child{
+	topic := &row{mode: modeDir, cache: cache, hint: hintDrop, remove: t.removeTopic, fixed: []child{
 		{"append", &row{mode: modeFile, exclusive: true, write: t.appendToTopic, remove: t.removeAppend}},
 		{"messages", permanent(&row{mode: modeLink, cache: cacheFixed, target: "at/all"})},
 		{"inbox", t.inboxRow()},
