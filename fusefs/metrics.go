@@ -31,9 +31,7 @@ func (t *tree) metrics(ctx context.Context, _ *node) ([]byte, error) {
 	c, e := t.examine(ctx), &exposition{mount: t.mountPoint}
 	e.family("healthy", "Whether the health line of status says ok.").addBool(c.health().ok())
 	e.family("read_only", "Whether the mount is read-only.").addBool(c.readOnly != nil)
-	if m, ok := t.backend.(backend.Metered); ok {
-		exposeTraffic(e, m.Traffic())
-	}
+	exposeTraffic(e, t.backend.Traffic())
 	refusals := t.refusals.totals()
 	e.family("refusals_total", "Calls refused; the file errors says why.")
 	for _, errno := range slices.Sorted(maps.Keys(refusals)) {

@@ -17,6 +17,8 @@ type Backend interface {
 	Writer
 	Admin
 	Offsets
+	// Traffic counts what the back end has done since it was opened.
+	Traffic() *meter.Traffic
 }
 
 // Reader reads messages. It keeps no state between calls, so an idle reader never delays deletion.
@@ -100,11 +102,6 @@ type Offsets interface {
 	// Unsubscribe ends a subscription, and DeleteGroup deletes a group with all of its own.
 	Unsubscribe(ctx context.Context, group, topic string) error
 	DeleteGroup(ctx context.Context, group string) error
-}
-
-// Metered is a back end that counts its work.
-type Metered interface {
-	Traffic() *meter.Traffic
 }
 
 // Local is what a store on this machine adds to a Backend.

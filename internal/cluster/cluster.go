@@ -21,6 +21,7 @@ import (
 	"mqfs/engine"
 	"mqfs/internal/backend"
 	"mqfs/internal/cluster/remoting"
+	"mqfs/internal/meter"
 )
 
 // Options say which cluster to open, and how.
@@ -77,6 +78,7 @@ type Cluster struct {
 
 	naming    sync.Mutex // one topic is made or deleted at a time
 	deletions atomic.Uint64
+	traffic   meter.Traffic
 	closing   sync.Once
 }
 
@@ -146,3 +148,6 @@ func (c *Cluster) ReadOnly() error {
 func (c *Cluster) Deletions() uint64 { return c.deletions.Load() }
 
 func (c *Cluster) deleted() { c.deletions.Add(1) }
+
+// Traffic counts the messages sent and received, and times the sends.
+func (c *Cluster) Traffic() *meter.Traffic { return &c.traffic }

@@ -79,7 +79,7 @@ func (c *Cluster) record(ctx context.Context, id layout.ID) (broker string, item
 		r, err := layout.ParseRecord(reply.Body)
 		if err == nil && r.LogOffset() == id.Offset && (!id.Host.IsValid() || r.StoreHost() == id.Host) {
 			c.learnHost(broker, r)
-			items, err = appendRecords(nil, broker, r.Bytes())
+			items, err = c.received(nil, broker, r.Bytes())
 			return broker, items, err
 		}
 	}

@@ -68,7 +68,7 @@ func (s *search) searchIndex(ctx context.Context, queues []engine.QueueInfo, key
 		if err != nil {
 			return err
 		}
-		items, err := appendRecords(nil, q.Broker, reply.Body)
+		items, err := s.c.received(nil, q.Broker, reply.Body)
 		if err != nil {
 			return err
 		}

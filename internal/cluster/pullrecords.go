@@ -11,6 +11,13 @@ import (
 // innerBatch marks a record of RocketMQ 5's batch queues whose body is several messages.
 const innerBatch layout.SysFlag = 0x40 | 0x80
 
+// received is appendRecords into an empty slice, and counts what came.
+func (c *Cluster) received(room []engine.Item, broker string, body []byte) ([]engine.Item, error) {
+	items, err := appendRecords(room, broker, body)
+	c.traffic.Out.Add(len(items), len(body))
+	return items, err
+}
+
 // appendRecords checks and appends the messages in a reply, whose memory they borrow. It stops at the first that is damaged.
 func appendRecords(items []engine.Item, broker string, body []byte) ([]engine.Item, error) {
 	for len(body) > 0 {

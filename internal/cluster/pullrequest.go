@@ -99,7 +99,7 @@ func (c *Cluster) pull(ctx context.Context, q engine.Queue, from layout.QueueOff
 		return p, nil
 	}
 	p.size = len(reply.Body)
-	p.items, err = appendRecords(make([]engine.Item, 0, min(count, len(reply.Body)/layout.RecordOverhead)), q.Broker, reply.Body)
+	p.items, err = c.received(make([]engine.Item, 0, min(count, len(reply.Body)/layout.RecordOverhead)), q.Broker, reply.Body)
 	for len(p.items) > 0 && p.items[0].QueueOffset() < from { // the start of an inner batch
 		p.items = p.items[1:]
 	}

@@ -10,8 +10,6 @@ import (
 	"strconv"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"mqfs/engine"
 	"mqfs/internal/backend"
 	"mqfs/internal/cluster/remoting"
@@ -25,8 +23,6 @@ const (
 
 	// manyQueues is where describing all of a topic's queues on a broker costs more than asking about one.
 	manyQueues = 64
-	// sideBySide is how many requests one call has in flight for each thing that it fans out over.
-	sideBySide = 32
 )
 
 // Queues lists a topic's queues in order. It fails if a broker has no copy that answers.
@@ -259,22 +255,4 @@ func gallop(low, high, guess layout.QueueOffset, late func(layout.QueueOffset) (
 		}
 	}
 	return low, nil
-}
-
-// fanOut does n jobs side by side, and stops at the first error.
-func fanOut(ctx context.Context, n int, job func(ctx context.Context, i int) error) error {
-	if n == 1 {
-		return job(ctx, 0)
-	}
-	g, ctx := errgroup.WithContext(ctx)
-	g.SetLimit(sideBySide)
-	for i := range n {
-		g.Go(func() error {
-			if err := ctx.Err(); err != nil {
-				return err
-			}
-			return job(ctx, i)
-		})
-	}
-	return g.Wait()
 }

@@ -175,7 +175,11 @@ func (s queueSender) send(ctx context.Context, r sendRequest) error {
 	broker, command, before := s.queue.Broker, s.command(r), s.c.sentUpTo(s.queue)
 	deadline, redialled := time.Now().Add(s.c.options.Timeout), false
 	for pause := firstBusyPause; ; pause = min(2*pause, longestBusyPause) {
+		began := time.Now()
 		reply, err := s.c.master(ctx, broker, command)
+		if err == nil || errors.Is(err, remoting.ErrNoReply) {
+			s.c.traffic.Syncs.Add(time.Since(began))
+		}
 		inTime := time.Until(deadline) > pause
 		switch {
 		case errors.Is(err, remoting.ErrNoReply):
@@ -186,6 +190,7 @@ func (s queueSender) send(ctx context.Context, r sendRequest) error {
 		case err != nil:
 			return err
 		case reply.Code == replyOK:
+			s.c.traffic.In.Add(r.count, len(r.body)+len(r.properties))
 			if first, err := strconv.ParseInt(reply.Fields["queueOffset"], 10, 64); err == nil && !r.diverted {
 				s.c.sending.acknowledged(s.queue, before, layout.QueueOffset(first+int64(r.count)))
 			}

@@ -6,8 +6,6 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/sync/singleflight"
-
 	"mqfs/internal/backend"
 	"mqfs/internal/cluster/remoting"
 )
@@ -63,14 +61,4 @@ func askNameServers[T any](ctx context.Context, c *Cluster, request remoting.Com
 		return values, nil
 	}
 	return nil, failf(kind, "no name server answers; check --namesrv and --tls, and that one is running: %s", strings.Join(failures, "; "))
-}
-
-// shareFlight runs fetch once for all who ask at the same time. Any of them may give up without failing the rest.
-func shareFlight[T any](ctx context.Context, flights *singleflight.Group, key string, fetch func(context.Context) (T, error)) (value T, err error) {
-	select {
-	case result := <-flights.DoChan(key, func() (any, error) { return fetch(context.WithoutCancel(ctx)) }):
-		return result.Val.(T), result.Err
-	case <-ctx.Done():
-		return value, ctx.Err()
-	}
 }
