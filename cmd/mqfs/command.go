@@ -21,7 +21,17 @@ type command struct {
 
 type action func(operand string, con console) error
 
-var commands = []command{mountCommand, unmountCommand, checkCommand, repairCommand}
+var commands []command
+
+// The table is filled here because two of its commands read it.
+func init() {
+	commands = []command{mountCommand, unmountCommand, checkCommand, repairCommand, versionCommand, completionCommand, manualCommand}
+}
+
+const (
+	tagline     = "a durable message queue that you use as files"
+	helpSummary = "show a command's flags, as in 'mqfs help mount'"
+)
 
 const overviewExamples = `  mqfs mount --daemon ~/mq
   mkdir ~/mq/topics/orders
@@ -42,33 +52,85 @@ func dispatch(args []string, con console) error {
 		}
 		name, args = args[0], []string{"--help"}
 	}
-	var names []string
+	if name == "--version" {
+		name = versionCommand.name
+	}
 	for _, c := range commands {
 		if c.name == name {
 			return c.run(args, con)
 		}
-		names = append(names, c.name)
 	}
 	if strings.HasPrefix(name, "-") {
 		return usagef("the command comes before %s, as in 'mqfs mount [flags] MOUNTPOINT'; see 'mqfs help'", name)
 	}
-	return usagef("unknown command %q%s", name, hint(name, append(names, "help"), "mqfs help"))
+	return usagef("unknown command %q%s", name, hint(name, append(commandNames(), "help"), "mqfs help"))
+}
+
+func commandNames() (names []string) {
+	for _, c := range commands {
+		names = append(names, c.name)
+	}
+	return names
 }
 
 func isHelp(word string) bool { return word == "help" || word == "--help" || word == "-h" }
 
-func (c command) run(args []string, con console) error {
-	flags := pflag.NewFlagSet(c.name, pflag.ContinueOnError)
+func newFlagSet(name string) *pflag.FlagSet {
+	flags := pflag.NewFlagSet(name, pflag.ContinueOnError)
 	flags.SortFlags = false
 	flags.Usage = func() {}
-	act := c.define(flags)
+	return flags
+}
 
+func (c command) flagSet() (*pflag.FlagSet, action) {
+	flags := newFlagSet(c.name)
+	return flags, c.define(flags)
+}
+
+func flagNames(flags *pflag.FlagSet, prefix string) (names []string) {
+	flags.VisitAll(func(f *pflag.Flag) { names = append(names, prefix+f.Name) })
+	return names
+}
+
+func isSwitch(f *pflag.Flag) bool { return f.NoOptDefVal != "" }
+
+// flagDoc is a flag as the man page and the completions show it.
+type flagDoc struct {
+	name, short string
+	value       string // such as DIR; empty for a switch
+	usage       string
+}
+
+func (f flagDoc) spellings() []string {
+	if f.short == "" {
+		return []string{"--" + f.name}
+	}
+	return []string{"-" + f.short, "--" + f.name}
+}
+
+func (c command) flagDocs() (docs []flagDoc) {
+	flags, _ := c.flagSet()
+	flags.VisitAll(func(f *pflag.Flag) {
+		value, usage := pflag.UnquoteUsage(f)
+		if isSwitch(f) {
+			value = ""
+		}
+		docs = append(docs, flagDoc{f.Name, f.Shorthand, value, usage})
+	})
+	return docs
+}
+
+func (c command) run(args []string, con console) error {
+	flags, act := c.flagSet()
 	err := flags.Parse(args)
 	switch {
 	case errors.Is(err, pflag.ErrHelp):
 		const switchValue = "[=true|false]" // pflag shows it on every switch
 		list := strings.ReplaceAll(flags.FlagUsagesWrapped(100), switchValue, strings.Repeat(" ", len(switchValue)))
-		con.say("Usage: %s\n\n%s\n\nFlags:\n%s\nExamples:\n%s", c.usage(), c.about, list, c.examples)
+		if list != "" {
+			list = "Flags:\n" + list + "\n"
+		}
+		con.say("Usage: %s\n\n%s\n\n%sExamples:\n%s", c.usage(), c.about, list, c.examples)
 		return nil
 	case err != nil:
 		return c.flagError(flags, err)
@@ -86,27 +148,27 @@ func (c command) flagError(flags *pflag.FlagSet, err error) error {
 	if !ok {
 		return usageError{err}
 	}
-	var names []string
-	flags.VisitAll(func(f *pflag.Flag) { names = append(names, "--"+f.Name) })
 	typed := unknown.GetSpecifiedName()
 	if letters := unknown.GetSpecifiedShortnames(); letters != "" {
 		typed = letters // such as -daemon, with one dash
 	}
-	return usagef("%w%s", err, hint("--"+typed, names, "mqfs help "+c.name))
+	return usagef("%w%s", err, hint("--"+typed, flagNames(flags, "--"), "mqfs help "+c.name))
 }
 
 func (c command) usage() string {
-	return strings.TrimSpace(fmt.Sprintf("mqfs %s [flags] %s", c.name, c.operand))
+	usage := "mqfs " + c.name
+	if flags, _ := c.flagSet(); flags.HasFlags() {
+		usage += " [flags]"
+	}
+	return strings.TrimSpace(usage + " " + c.operand)
 }
 
 func overview() string {
 	var list strings.Builder
-	for _, c := range commands {
-		fmt.Fprintf(&list, "  %-9s %s\n", c.name, c.summary)
+	for _, c := range completable() {
+		fmt.Fprintf(&list, "  %-11s %s\n", c.name, c.summary)
 	}
-	return "mqfs is a durable message queue that you use as files.\n\n" +
-		"Usage: mqfs COMMAND [flags]\n\nCommands:\n" + list.String() +
-		"  help      show a command's flags, as in 'mqfs help mount'\n\nExamples:\n" + overviewExamples
+	return "mqfs is " + tagline + ".\n\nUsage: mqfs COMMAND [flags]\n\nCommands:\n" + list.String() + "\nExamples:\n" + overviewExamples
 }
 
 // hint ends the complaint about a mistyped word, with the nearest known one or else the way to help.

@@ -3,10 +3,12 @@ package main
 import (
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"os/signal"
 	"strconv"
+	"syscall"
 
 	"golang.org/x/sys/unix"
 )
@@ -19,13 +21,21 @@ const (
 
 func isDaemon() bool { return os.Getenv(daemonEnv) != "" }
 
-// startDaemon runs this command again in a session of its own, and waits until it serves or fails.
+// launch says how to run the background half.
+type launch struct {
+	args []string
+	env  []string            // added to the caller's
+	out  io.Writer           // its standard output, which is a file or nil
+	as   *syscall.Credential // nil for the caller's
+}
+
+// startDaemon runs mqfs again in a session of its own, and waits until it serves or fails.
 // Until then the child has the caller's standard files, and speaks for itself.
-func startDaemon() error {
+func startDaemon(l launch) error {
 	signals := make(chan os.Signal, 1)
 	notifyStop(signals)
 	defer signal.Stop(signals)
-	child, ready, err := spawn()
+	child, ready, err := spawn(l)
 	if err != nil {
 		return fmt.Errorf("cannot start the daemon: %w", err)
 	}
@@ -42,7 +52,7 @@ func startDaemon() error {
 	return fmt.Errorf("the daemon ended before the mount was ready (%v)", child.ProcessState)
 }
 
-func spawn() (child *exec.Cmd, ready *os.File, err error) {
+func spawn(l launch) (child *exec.Cmd, ready *os.File, err error) {
 	self, err := os.Executable()
 	if err != nil {
 		return nil, nil, err
@@ -52,11 +62,11 @@ func spawn() (child *exec.Cmd, ready *os.File, err error) {
 		return nil, nil, err
 	}
 	defer func() { _ = childEnd.Close() }()
-	child = exec.Command(self, os.Args[1:]...)
-	child.Env = append(os.Environ(), daemonEnv+"=1")
-	child.Stdin, child.Stdout, child.Stderr = os.Stdin, os.Stdout, os.Stderr
+	child = exec.Command(self, l.args...)
+	child.Env = append(append(os.Environ(), l.env...), daemonEnv+"=1")
+	child.Stdin, child.Stdout, child.Stderr = os.Stdin, l.out, os.Stderr
 	child.ExtraFiles = []*os.File{childEnd}
-	child.SysProcAttr = &unix.SysProcAttr{Setsid: true}
+	child.SysProcAttr = &unix.SysProcAttr{Setsid: true, Credential: l.as}
 	if err := child.Start(); err != nil {
 		return nil, nil, errors.Join(err, ready.Close())
 	}

@@ -5,7 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/syslog"
 	"os"
+	"path/filepath"
+	"slices"
 )
 
 // The exit codes.
@@ -21,9 +24,26 @@ type console struct{ out, err io.Writer }
 // say prints a result. A closed pipe is no reason to stop serving, so errors are dropped.
 func (c console) say(format string, args ...any) { _, _ = fmt.Fprintf(c.out, format+"\n", args...) }
 
-// warn prints a note or a failure.
+// print prints a result that is meant to be saved, so a failure counts.
+func (c console) print(text string) error {
+	_, err := io.WriteString(c.out, text)
+	return err
+}
+
+// announce prints a line about a mount, which under systemd is an entry in the journal.
+func (c console) announce(text string) { tell(c.out, syslog.LOG_INFO, "", text) }
+
+// warn prints a note.
 func (c console) warn(format string, args ...any) {
-	_, _ = fmt.Fprintf(c.err, "mqfs: "+format+"\n", args...)
+	tell(c.err, syslog.LOG_WARNING, "mqfs: ", fmt.Sprintf(format, args...))
+}
+
+func tell(to io.Writer, priority syslog.Priority, prefix, text string) {
+	if journal := journalAt(to); journal != nil {
+		_ = journal(priority, oneLine(text))
+		return
+	}
+	_, _ = fmt.Fprintln(to, prefix+text)
 }
 
 // usageError is a fault in the command line or in broker.conf.
@@ -38,18 +58,26 @@ type exitedError int
 
 func (e exitedError) Error() string { return fmt.Sprintf("exit code %d", int(e)) }
 
-func main() { os.Exit(run(os.Args[1:], console{os.Stdout, os.Stderr})) }
+func main() {
+	program := run
+	if slices.Contains(helperNames, filepath.Base(os.Args[0])) {
+		program = runHelper
+	}
+	os.Exit(program(os.Args[1:], console{os.Stdout, os.Stderr}))
+}
 
 // run carries out a command line and returns its exit code.
-func run(args []string, con console) int {
-	err := dispatch(args, con)
+func run(args []string, con console) int { return conclude(dispatch(args, con), con) }
+
+// conclude reports how a command ended, and returns its exit code.
+func conclude(err error, con console) int {
 	if err == nil {
 		return exitOK
 	}
 	if code, ok := errors.AsType[exitedError](err); ok {
 		return int(code)
 	}
-	con.warn("%v", err)
+	tell(con.err, syslog.LOG_ERR, "mqfs: ", err.Error())
 	if errors.As(err, new(usageError)) {
 		return exitUsage
 	}

@@ -6,11 +6,13 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
+	"strings"
 	"syscall"
 	"time"
 
 	"github.com/spf13/pflag"
 
+	"mqfs/engine"
 	"mqfs/fusefs"
 	"mqfs/internal/backend"
 )
@@ -34,13 +36,15 @@ are created if missing. The store remembers --segment-size and the flags listed 
 		given := &configFlags{flags: flags}
 		given.addLocation()
 		given.addAccess()
+		option(given, "wait", "if the store has another writer, wait up to `AGE` for it to end (default 0)",
+			parseWait, func(c *config, age time.Duration) { c.wait = age })
 		given.addWriting()
 		given.addClaims()
 		given.addRemote()
 		given.addSettings()
 		return func(dir string, con console) error {
 			if *background && !isDaemon() {
-				return startDaemon()
+				return startDaemon(launch{args: os.Args[1:], out: os.Stdout})
 			}
 			c, err := given.load(con)
 			if err != nil {
@@ -81,11 +85,9 @@ func mount(dir string, c config, background bool, con console) error {
 	slog.SetDefault(log) // for libraries that use the log package
 
 	boundMemory()
-	open := openStore
-	if c.isRemote() {
-		open = openCluster
-	}
-	source, err := open(c, con, log)
+	systemd := supervisor{log: log, absent: background}
+	systemd.starting("Opening the messages for " + dir)
+	source, err := openSource(c, con, log)
 	if err != nil {
 		return err
 	}
@@ -98,22 +100,44 @@ func mount(dir string, c config, background bool, con console) error {
 		return errors.Join(err, source.close())
 	}
 	control := listenControl(dir, log)
-	con.say("Mounted %s at %s, %s", source.name, dir, source.statement)
+	lines := strings.Split(source.statement, "\n")
+	lines[0] = fmt.Sprintf("Mounted %s at %s, %s", source.name, dir, lines[0])
+	for _, line := range lines {
+		con.announce(line)
+	}
+	summary := strings.Join(lines, " ")
+	systemd.ready(summary)
 	if background {
-		logs.useSyslog()
+		logs.useSystem(localSyslog())
+		logs.milestone(summary)
 		if err := releaseCaller(); err != nil {
 			log.Warn("cannot tell the caller that the mount is ready", "cause", err)
 		}
 	}
 
 	err = awaitUnmount(server, signals, control.stop)
+	systemd.stopping("Closing " + source.name)
 	control.stopListening()
 	err = errors.Join(err, source.close())
-	if err != nil && background {
+	if err == nil {
+		logs.milestone(fmt.Sprintf("Unmounted %s, and closed %s.", dir, source.name))
+	} else if background {
 		log.Error(err.Error())
 	}
 	control.report(err)
 	return err
+}
+
+func openSource(c config, con console, log *slog.Logger) (source, error) {
+	open := openStore
+	if c.isRemote() {
+		open = openCluster
+	}
+	for deadline := time.Now().Add(c.wait); ; time.Sleep(50 * time.Millisecond) {
+		if s, err := open(c, con, log); !errors.Is(err, engine.ErrLocked) || !time.Now().Before(deadline) {
+			return s, err
+		}
+	}
 }
 
 func serve(dir string, b backend.Backend, options fusefs.Options) (*fusefs.Server, error) {

@@ -97,12 +97,17 @@ func parsePositiveAge(text string) (time.Duration, error) {
 	return age, nil
 }
 
-func parseRetryDelay(text string) (time.Duration, error) {
+func parseWait(text string) (time.Duration, error) {
 	age, err := parseAge(text)
 	if err != nil || age < 0 {
 		return 0, errors.New("give a time such as 0, 500ms, 10s or 1h")
 	}
-	return cmp.Or(age, group.NoDelay), nil
+	return age, nil
+}
+
+func parseRetryDelay(text string) (time.Duration, error) {
+	age, err := parseWait(text)
+	return cmp.Or(age, group.NoDelay), err
 }
 
 // parseHours reads hours of the day, separated by commas or, as in broker.conf, by semicolons.

@@ -1,0 +1,94 @@
+package integration
+
+import (
+	"net"
+	"os"
+	"regexp"
+	"testing"
+	"time"
+)
+
+// listenForDatagrams makes a socket in the sandbox, and returns a function that expects its next datagram to match a pattern.
+func listenForDatagrams(s *sandbox, name string) (expect func(pattern string)) {
+	conn, err := net.ListenUnixgram("unixgram", &net.UnixAddr{Net: "unixgram", Name: s.path(name)})
+	s.must(err)
+	s.must(conn.SetReadDeadline(time.Now().Add(commandLimit)))
+	return func(pattern string) {
+		datagram := make([]byte, 4096)
+		n, err := conn.Read(datagram)
+		if err != nil || !regexp.MustCompile(pattern).Match(datagram[:n]) {
+			s.t.Fatalf("%s got %q, %v; want %s", name, datagram[:n], err, pattern)
+		}
+	}
+}
+
+func TestNotify(t *testing.T) {
+	t.Parallel()
+	s := newSandbox(t)
+	expect := listenForDatagrams(s, "notify")
+	s.launcher = []string{"env", "NOTIFY_SOCKET=" + s.path("notify"), binary}
+	s.bash(`NOTIFY_SOCKET=$PWD/notify mqfs mount --daemon quiet; mqfs unmount quiet`) // no service's main process
+
+	s.mount("--store", "a\nREADY=1", "mq")
+	expect(`^STATUS=Opening .*/mq$`)
+	expect(`^READY=1\nSTATUS=Mounted .*a\\nREADY=1 at .*/mq, writable.* Cleanup: .*$`)
+	s.unmount("mq")
+	expect(`^STOPPING=1\nSTATUS=Closing .*$`)
+}
+
+func TestJournal(t *testing.T) {
+	t.Parallel()
+	s := newSandbox(t)
+	got := s.bash(`touch journal; export JOURNAL_STREAM=$(stat -c %d:%i journal)
+		mqfs mount --store $'a\n<0>' mq >> journal 2>&1 &
+		until grep -q Cleanup journal; do kill -0 $!; sleep 0.02; done
+		mqfs mount mq >> journal 2>&1 || kill $!
+		wait $!
+		mqfs check --store absent 2>> journal || cat journal
+		mqfs mount 2>&1 || true`)
+	want := `^<4>the store .*/a\\n<0> is empty
+<6>Mounted .*
+<6>Cleanup: .*
+<3>.* is already mounted.*
+<6>Unmounted .*
+<3>.*absent.*
+mqfs: MOUNTPOINT is missing.*
+$`
+	if !regexp.MustCompile(want).MatchString(got) {
+		t.Errorf("got:\n%swant:\n%s", got, want)
+	}
+}
+
+// TestFstab runs mount(8) in a namespace whose /sbin has the helper, and whose /dev/log is the test's.
+func TestFstab(t *testing.T) {
+	if os.Geteuid() != 0 {
+		t.Skip("only root can make a mount namespace")
+	}
+	t.Parallel()
+	s := newSandbox(t)
+	expect := listenForDatagrams(s, "log")
+	s.bash(`unshare --mount --pid --fork --kill-child --mount-proc bash -ex -c "$1"`, `
+		# The copies of other tests' mounts would keep their daemons alive.
+		findmnt -ln -t fuse.mqfs -o TARGET | xargs -r -d '\n' umount -l -c 2> /dev/null || true
+		mount -t tmpfs tmpfs /dev; mknod /dev/null c 1 3; mknod /dev/fuse c 10 229; ln -s "$PWD/log" /dev/log
+		mount -t tmpfs tmpfs /sbin; ln -s "$(command -v mqfs)" /sbin/mount.mqfs; ln -s mount.mqfs /sbin/mount.fuse.mqfs
+		mkdir mq view
+		echo "$PWD/store $PWD/mq mqfs defaults,nofail,_netdev,x-systemd.after=a,queues=2,group=0 0 0" > fstab
+		echo "$PWD/store $PWD/view fuse.mqfs ro,noauto 0 0" >> fstab
+		mount -T fstab -a --fake; test ! -e store
+		mount -T fstab -a; mount -T fstab -a; test ! -e view/topics
+		mkdir mq/topics/t; echo tea > mq/topics/t/queues/1/append
+		mount -T fstab "$PWD/view"; grep -q tea view/topics/t/messages
+		if mkdir view/topics/u; then exit 9; fi
+		mount -T fstab "$PWD/mq" || code=$?; test $code = 32
+		mqfs unmount view
+
+		# The next mount waits for the store, which umount does not.
+		mkdir next; mount -t mqfs store next & sleep 0.1; umount mq; wait $!
+		grep -q tea next/topics/t/messages
+		mqfs unmount next`)
+	const entry = `^<30>[A-Z][a-z]{2} [ 0-9:]+ mqfs\[[0-9]+\]: `
+	expect(entry + `Mounted .*/mq, writable.*\n$`)
+	expect(entry + `Mounted .*/view, read-only.*\n$`)
+	expect(entry + `Unmounted .*/view, .*\n$`)
+}
