@@ -18,7 +18,7 @@ const (
 
 // pendingName names a message by its queue, offset and first key.
 func pendingName(m group.Ref, key string) string {
-	name := queueName(m.Queue) + "-" + layout.FileName(int64(m.Offset))
+	name := m.Queue.Name() + "-" + layout.FileName(int64(m.Offset))
 	if key == "" {
 		return name
 	}

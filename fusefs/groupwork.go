@@ -73,7 +73,7 @@ func (w *work) lookupPending(ctx context.Context, dir *node, name string) (place
 		if err != nil {
 			return place{}, err
 		}
-		m.Queue, name = info.Queue, queueName(info.Queue)+strings.TrimPrefix(name, queueName(m.Queue))
+		m.Queue, name = info.Queue, info.Queue.Name()+strings.TrimPrefix(name, m.Queue.Name())
 	}
 	label, err := sub.Find(ctx, m)
 	if err != nil {

@@ -1,15 +1,15 @@
 package fusefs
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"strings"
 
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
+
+	"mqfs/internal/mounting"
 )
 
 const fuseDevice = "/dev/fuse"
@@ -28,7 +28,7 @@ func checkMountable(dir string) error {
 	case os.Geteuid() == 0:
 		return nil
 	}
-	if _, err := fusermount(); err != nil {
+	if _, err := mounting.Helper(); err != nil {
 		return err
 	}
 	if err := unix.Access(dir, unix.W_OK); err != nil {
@@ -49,16 +49,6 @@ func checkDevice(path string) error {
 	}
 }
 
-// fusermount looks where go-fuse does.
-func fusermount() (string, error) {
-	for _, name := range []string{"fusermount3", "/bin/fusermount3", "fusermount", "/bin/fusermount"} {
-		if path, err := exec.LookPath(name); err == nil {
-			return path, nil
-		}
-	}
-	return "", errors.New("fusermount3 is missing; install the fuse3 package, or run as root")
-}
-
 func explainMountFailure(err error, shared bool) error {
 	switch {
 	case os.Geteuid() != 0 && shared:
@@ -76,17 +66,7 @@ func detach(dir string, device uint64) error {
 	if device != 0 && !mounted(device) {
 		return nil // someone has detached it, and dir may be another mount by now
 	}
-	if os.Geteuid() == 0 {
-		return unix.Unmount(dir, unix.MNT_FORCE|unix.MNT_DETACH)
-	}
-	helper, err := fusermount()
-	if err != nil {
-		return err
-	}
-	if said, err := exec.Command(helper, "-u", "-z", dir).CombinedOutput(); err != nil {
-		return fmt.Errorf("%w: %s", err, bytes.TrimSpace(said))
-	}
-	return nil
+	return mounting.Detach(dir, mounting.Forcibly)
 }
 
 // mounted reports whether a device is in the mount table, or may be.

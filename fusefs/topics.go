@@ -48,14 +48,12 @@ func (t *tree) makeTopic(ctx context.Context, _ *node, name string) error {
 	return t.backend.EnsureTopic(ctx, name, max(t.options.Queues, 1))
 }
 
-func queueName(q engine.Queue) string { return q.Name() }
-
-// parseQueueName takes only what queueName gives. A cluster fills in the broker of a plain number.
+// parseQueueName takes only what Queue.Name gives. A cluster fills in the broker of a plain number.
 func parseQueueName(topic, name string) (engine.Queue, bool) {
 	dot := strings.LastIndexByte(name, '.')
 	id, err := strconv.ParseUint(name[dot+1:], 10, 31)
 	q := engine.Queue{Topic: topic, Broker: name[:max(dot, 0)], ID: int32(id)}
-	return q, err == nil && queueName(q) == name
+	return q, err == nil && q.Name() == name
 }
 
 func (t *tree) listQueues(queue *row) listFunc {

@@ -6,11 +6,11 @@ import (
 	"io"
 	"io/fs"
 	"os"
-	"os/exec"
-	"strings"
 
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
+
+	"mqfs/internal/mounting"
 )
 
 const fsType = "fuse.mqfs"
@@ -42,30 +42,6 @@ func otherMount(m *mountinfo.Info) string {
 func isStale(dir string) bool {
 	err := unix.Statfs(dir, new(unix.Statfs_t))
 	return errors.Is(err, unix.ENOTCONN) || errors.Is(err, unix.ECONNABORTED)
-}
-
-// detach takes a mount off its directory. Unless lazy, a mount in use is unix.EBUSY.
-func detach(dir string, lazy bool) error {
-	flags, option := unix.UMOUNT_NOFOLLOW, "-u"
-	if lazy {
-		flags, option = flags|unix.MNT_DETACH, "-uz"
-	}
-	if err := unix.Unmount(dir, flags); !errors.Is(err, unix.EPERM) {
-		return err
-	}
-	helper := exec.Command("fusermount3", option, "--", dir)
-	helper.Env = append(os.Environ(), "LC_ALL=C")
-	output, err := helper.CombinedOutput()
-	said := strings.TrimSpace(string(output))
-	switch {
-	case err == nil:
-		return nil
-	case errors.Is(err, exec.ErrNotFound):
-		return errors.New("an ordinary user needs fusermount3 for that; install the fuse3 package")
-	case strings.HasSuffix(said, "resource busy") || strings.HasSuffix(said, "Resource busy"):
-		return unix.EBUSY
-	}
-	return fmt.Errorf("%s (%w)", said, err)
 }
 
 // checkApart refuses a mount that would hide its own store or show up inside it.
@@ -110,7 +86,7 @@ func clearMountPoint(dir string, con console) error {
 }
 
 func clearStale(dir string, con console) error {
-	if err := detach(dir, true); err != nil {
+	if err := mounting.Detach(dir, mounting.Lazily); err != nil {
 		return fmt.Errorf("cannot clear the stale mount at %s: %w", dir, err)
 	}
 	con.warn("cleared the stale mount that a dead daemon left at %s", dir)

@@ -6,6 +6,8 @@ import (
 
 	"github.com/spf13/pflag"
 	"golang.org/x/sys/unix"
+
+	"mqfs/internal/mounting"
 )
 
 var unmountCommand = command{
@@ -49,7 +51,11 @@ func unmount(path string, force bool, con console) error {
 	}
 
 	_ = unix.Chdir("/") // this process should not be what keeps the mount busy
-	if err := detach(dir, force); errors.Is(err, unix.EBUSY) {
+	mode := mounting.IfIdle
+	if force {
+		mode = mounting.Lazily
+	}
+	if err := mounting.Detach(dir, mode); errors.Is(err, unix.EBUSY) {
 		return fmt.Errorf("%s is busy: a program has a file or its current directory there ('fuser -vm %s' lists them); end it, or use --force", dir, dir)
 	} else if err != nil {
 		return fmt.Errorf("cannot unmount %s: %w", dir, err)

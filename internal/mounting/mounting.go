@@ -1,0 +1,63 @@
+// Package mounting removes FUSE mounts: directly where it may, and otherwise through fusermount3.
+package mounting
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// Mode says what becomes of a mount that is in use.
+type Mode int
+
+const (
+	// IfIdle leaves it, and fails with unix.EBUSY.
+	IfIdle Mode = 0
+	// Lazily takes it out of the file tree, and leaves open files alone.
+	Lazily Mode = unix.MNT_DETACH
+	// Forcibly also cuts those files off, if the caller is root.
+	Forcibly Mode = unix.MNT_DETACH | unix.MNT_FORCE
+)
+
+// Helper finds fusermount3 where go-fuse does.
+func Helper() (string, error) {
+	for _, name := range []string{"fusermount3", "/bin/fusermount3", "fusermount", "/bin/fusermount"} {
+		if path, err := exec.LookPath(name); err == nil {
+			return path, nil
+		}
+	}
+	return "", errors.New("fusermount3 is missing; install the fuse3 package, or run as root")
+}
+
+// Detach takes a mount off its directory.
+func Detach(dir string, mode Mode) error {
+	flags, option := int(mode), "-uz"
+	if mode == IfIdle {
+		option = "-u"
+	}
+	if mode != Forcibly { // a daemon may have mounted through a link
+		flags |= unix.UMOUNT_NOFOLLOW
+	}
+	if err := unix.Unmount(dir, flags); !errors.Is(err, unix.EPERM) {
+		return err
+	}
+	path, err := Helper()
+	if err != nil {
+		return err
+	}
+	helper := exec.Command(path, option, "--", dir)
+	helper.Env = append(os.Environ(), "LC_ALL=C")
+	output, err := helper.CombinedOutput()
+	said := strings.TrimSpace(string(output))
+	switch {
+	case err == nil:
+		return nil
+	case strings.HasSuffix(strings.ToLower(said), "resource busy"):
+		return unix.EBUSY
+	}
+	return fmt.Errorf("%s (%w)", said, err)
+}
