@@ -175,8 +175,8 @@ func (c *testCluster) startServers() {
 		for _, name := range stage {
 			c.awaitBoot(shared.servers[name])
 			if c.version != "4" && !strings.HasPrefix(name, "namesrv") {
-				// Or each report of its state scans the timer, for over a second without the full JIT compiler.
-				// Started without a timer, it could not delete a topic.
+				// With the timer on, mqfs gives other clients' messages a few milliseconds to show, which is too few
+				// on a busy machine. Started without a timer, the broker could not delete a topic.
 				c.admin("updateBrokerConfig", "-b", c.addressOf(name), "-k", "timerWheelEnable", "-v", "false")
 			}
 		}

@@ -65,6 +65,9 @@ func javaReadsOurs(t *testing.T, s *sandbox, c *testCluster, broker string) {
 		"printMsg -t to-java -s hot":                                   "BODY: 茶",
 		"printMsgByQueue -t to-java -i 0 -p true -d true -a " + broker: "BODY: two",
 	} {
+		if c.shared.guarded && c.version == "4" && strings.HasPrefix(command, "queryMsgByKey") {
+			continue // its client signs a field that its broker leaves out of the signature
+		}
 		if got := c.admin(strings.Fields(command)...); !strings.Contains(got, want) {
 			t.Errorf("mqadmin %s lacks %q:\n%s", command, want, got)
 		}

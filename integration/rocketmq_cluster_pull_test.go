@@ -77,7 +77,8 @@ func TestClusterIsReadWhole(t *testing.T) {
 			t.Errorf("two ids give %q", got)
 		}
 		s.bash(`[[ ! -e mnt/topics/pulled/keys/absent && ! -e mnt/ids/$1 ]]`, receipts[0].ID[:16]+"00000FFFFFFFFFFF")
-		s.bash(`! grep -s pulled@TOOLS "$@"`, c.file("broker-a/store/config/consumerOffset.json"), c.file("broker-b/store/config/consumerOffset.json"))
+		// Version 5 notes where each pull ended, in a table after that of the committed offsets.
+		s.bash(`! sed -s '/"pullOffsetTable"/,$d' "$@" | grep pulled@TOOLS`, c.file("broker-a/store/config/consumerOffset.json"), c.file("broker-b/store/config/consumerOffset.json"))
 	})
 }
 

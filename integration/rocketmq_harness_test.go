@@ -316,9 +316,15 @@ func (r *rocketMQ) call(request driverRequest) (reply driverReply) {
 }
 
 // tryAdmin runs mqadmin and returns all that it printed, a failure included.
-func (r *rocketMQ) tryAdmin(args ...string) string {
+// Its own time limit is too short for a server's first request on a busy machine, so then it runs again.
+func (r *rocketMQ) tryAdmin(args ...string) (output string) {
 	r.t.Helper()
-	return r.call(driverRequest{Mqadmin: args}).Output
+	for range 5 {
+		if output = r.call(driverRequest{Mqadmin: args}).Output; !strings.Contains(output, "RemotingTimeoutException") {
+			break
+		}
+	}
+	return output
 }
 
 // admin runs an mqadmin command that must succeed.
