@@ -40,14 +40,14 @@ type offer struct{ bash, zsh, fish string }
 
 func offerWords(words ...string) offer {
 	list := strings.Join(words, " ")
-	return offer{"-W '" + list + "'", "(" + list + ")", "-a '" + list + "'"}
+	return offer{"-W '" + list + "'", "(" + list + ")", "-f -a '" + list + "'"}
 }
 
 // offerFor goes by the name that the help gives a value. A flag's own name tells apart those called NAME.
 func offerFor(value, flag string) offer {
 	switch {
 	case value == "DIR" || value == "MOUNTPOINT":
-		return offer{"-d", "_files -/", "-a '(__fish_complete_directories)'"}
+		return offer{"-d", "_files -/", "-f -a '(__fish_complete_directories)'"}
 	case value == "FILE":
 		return offer{"-f", "_files", "-F"}
 	case value == "SHELL":
@@ -57,9 +57,9 @@ func offerFor(value, flag string) offer {
 	case flag == "flush":
 		return offerWords("sync", "async")
 	case flag == "group":
-		return offer{"-g", "_groups", "-a '(__fish_complete_groups)'"}
+		return offer{"-g", "_groups", "-f -a '(__fish_complete_groups)'"}
 	}
-	return offer{bash: "-W ''", zsh: " "}
+	return offer{"-W ''", " ", "-f"}
 }
 
 // completable is the command table with a row for help, which dispatch handles by itself.
@@ -148,7 +148,7 @@ func fishCompletion() string {
 				script.WriteString(" -s " + f.short)
 			}
 			if f.value != "" {
-				script.WriteString(" -x " + offerFor(f.value, f.name).fish)
+				script.WriteString(" -r " + offerFor(f.value, f.name).fish)
 			}
 			script.WriteString("\n")
 		}
