@@ -154,7 +154,7 @@ func (w *offsetWriter) mayBecomeQueue(ctx context.Context) bool {
 		return false
 	}
 	queues, _ := w.tree.backend.Queues(ctx, w.topic) // without them, the line is judged as it stands
-	return slices.ContainsFunc(queues, func(q engine.QueueInfo) bool { return strings.HasPrefix(q.Queue.Name(), words[0]) })
+	return slices.ContainsFunc(queues, func(q engine.QueueInfo) bool { return strings.HasPrefix(q.Name(), words[0]) })
 }
 
 func (w *offsetWriter) bad(cause error) error {
@@ -179,7 +179,7 @@ func (w *offsetWriter) takeTail(ctx context.Context, to map[engine.Queue]layout.
 			return w.bad(err)
 		}
 		if m.to.Offset > info.Next {
-			return w.bad(fmt.Errorf("queue %s ends at offset %d, before %d", info.Queue.Name(), info.Next, m.to.Offset))
+			return w.bad(fmt.Errorf("queue %s ends at offset %d, before %d", info.Name(), info.Next, m.to.Offset))
 		}
 		to[info.Queue] = m.to.Offset
 		return w.sub.Hold(ctx, info.Queue)

@@ -73,7 +73,7 @@ func (w *work) lookupPending(ctx context.Context, dir *node, name string) (place
 		if err != nil {
 			return place{}, err
 		}
-		m.Queue, name = info.Queue, info.Queue.Name()+strings.TrimPrefix(name, m.Queue.Name())
+		m.Queue, name = info.Queue, info.Name()+strings.TrimPrefix(name, m.Queue.Name())
 	}
 	label, err := sub.Find(ctx, m)
 	if err != nil {
