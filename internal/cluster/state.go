@@ -20,6 +20,7 @@ import (
 
 const (
 	stateFileName   = "cluster.json"
+	stateVersion    = 1 // of all that lies in the directory
 	stateReserve    = 1 << 20
 	firstTopicEpoch = engine.Epoch(1)
 )
@@ -35,6 +36,7 @@ type stateDir struct {
 }
 
 type savedState struct {
+	Version  int    `json:"version"`
 	ClientID string `json:"clientId"`
 	// Epochs has the topics that this mount has made, or has seen deleted. Any other is in its first epoch.
 	Epochs map[string]engine.Epoch `json:"epochs"`
@@ -46,9 +48,25 @@ func newClientID() string {
 	return host + "@mqfs-" + rand.Text()[:12]
 }
 
+// refuseNewerState reads nothing but the version, which every later format keeps in its place.
+func refuseNewerState(disk vfs.FS, path string) error {
+	var saved struct {
+		Version int `json:"version"`
+	}
+	text, _ := vfs.ReadFile(disk, path) // open explains a file that cannot be read
+	if json.Unmarshal(text, &saved) != nil || saved.Version <= stateVersion {
+		return nil
+	}
+	return engine.Because(engine.ErrUnsupported, fmt.Errorf("the state directory %s has format version %d, and this mqfs reads up to %d: use a newer mqfs",
+		filepath.Dir(path), saved.Version, stateVersion))
+}
+
 // open locks the directory and returns its client id, which is newID if it had none.
 func (s *stateDir) open(dir, newID string) (id string, err error) {
-	disk := vfs.OS{}
+	disk, path := vfs.OS{}, filepath.Join(dir, stateFileName)
+	if err := refuseNewerState(disk, path); err != nil {
+		return "", err
+	}
 	if err = os.MkdirAll(dir, 0o700); err == nil {
 		s.lock, err = disk.Lock(filepath.Join(dir, "lock"))
 	}
@@ -61,7 +79,6 @@ func (s *stateDir) open(dir, newID string) (id string, err error) {
 	if err := s.reserve.Fill(); err != nil && !vfs.IsFull(err) {
 		return "", err
 	}
-	path := filepath.Join(dir, stateFileName)
 	text, err := vfs.ReadFile(disk, path)
 	if errors.Is(err, fs.ErrNotExist) {
 		s.saved.ClientID = newID
@@ -88,6 +105,7 @@ func (s *stateDir) save() error {
 	if s.path == "" {
 		return nil
 	}
+	s.saved.Version = stateVersion
 	text, err := json.Marshal(s.saved, json.Deterministic(true))
 	if err != nil {
 		return err
