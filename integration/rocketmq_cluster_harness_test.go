@@ -3,6 +3,7 @@
 package integration
 
 import (
+	"flag"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -67,12 +68,17 @@ var (
 	portAbove = map[string]int{"namesrv-1": 0, "namesrv-2": 1, "broker-a": 10, "broker-b": 20, "replica-a": 30}
 )
 
+var twoClusters = flag.Bool("two-clusters", false, "of the four clusters, start only the large one of version 4 and the guarded one of 5")
+
 func (clusters clustersByVersion) each(t *testing.T, alone bool, test clusterTest) {
 	for _, shared := range clusters {
 		shared.keepFor(t) // before Parallel, so that all tests are counted before any ends
 	}
 	t.Parallel()
 	for i, shared := range clusters {
+		if *twoClusters && shared.guarded != (rocketMQVersions[i] == "5") {
+			continue
+		}
 		t.Run("v"+rocketMQVersions[i], func(t *testing.T) {
 			t.Parallel()
 			turn := shared.turn.RLocker()
