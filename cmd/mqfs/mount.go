@@ -141,7 +141,11 @@ func openSource(c config, con console, log *slog.Logger) (source, error) {
 }
 
 func serve(dir string, b backend.Backend, options fusefs.Options) (*fusefs.Server, error) {
-	if err := os.MkdirAll(dir, 0o700); err != nil {
+	mode := os.FileMode(0o700)
+	if options.Group != nil {
+		mode = 0o755 // members must get through any parent that is made too
+	}
+	if err := os.MkdirAll(dir, mode); err != nil {
 		return nil, fmt.Errorf("cannot create the mount point: %w", err)
 	}
 	return fusefs.Mount(dir, b, options)
