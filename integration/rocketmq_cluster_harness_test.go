@@ -87,8 +87,10 @@ func (clusters clustersByVersion) each(t *testing.T, alone bool, test clusterTes
 			}
 			turn.Lock()
 			t.Cleanup(turn.Unlock)
-			clusterSlots <- struct{}{}
-			t.Cleanup(func() { <-clusterSlots })
+			if !shared.guarded { // the scripts take turns for minutes, so they must not start last
+				clusterSlots <- struct{}{}
+				t.Cleanup(func() { <-clusterSlots })
+			}
 			s := newSandbox(t)
 			c := &testCluster{&rocketMQ{t: t, s: s, version: rocketMQVersions[i]}, shared}
 			t.Cleanup(c.explainFailure)

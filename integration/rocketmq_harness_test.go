@@ -56,7 +56,7 @@ var (
 	// clustersMade gives each cluster ports of its own. Nothing else listens in the namespace.
 	clustersMade atomic.Int32
 	// clusterSlots keeps JVMs from starving one another past the client's time limits.
-	clusterSlots = make(chan struct{}, 4)
+	clusterSlots = make(chan struct{}, 3)
 )
 
 // freePorts returns the first of 50 ports.
