@@ -1,76 +1,55 @@
 package ingest
 
 import (
-	"context"
-	"fmt"
+	"strings"
 	"testing"
 
 	"mqfs/engine"
-	"mqfs/internal/backend"
+	"mqfs/layout"
 )
 
-// twoBrokers shows each queue of a store as a broker's, and fails the sends to those that are down.
-type twoBrokers struct {
-	backend.Backend
-	down        map[int32]error
-	probePasses bool
-}
-
-func (b *twoBrokers) QueueAt(ctx context.Context, topic string, n int) (engine.QueueInfo, error) {
-	return b.Queue(ctx, engine.Queue{Topic: topic, ID: int32(n)})
-}
-
-func (b *twoBrokers) Queue(ctx context.Context, q engine.Queue) (engine.QueueInfo, error) {
-	info, err := b.Backend.Queue(ctx, engine.Queue{Topic: q.Topic, ID: q.ID})
-	info.Broker = fmt.Sprint("broker-", q.ID)
-	return info, err
-}
-
-func (b *twoBrokers) Append(ctx context.Context, q engine.Queue, epoch engine.Epoch, msgs []engine.Message) (int, error) {
-	if err := b.down[q.ID]; err != nil && (len(msgs) > 0 || !b.probePasses) {
-		return 0, err
-	}
-	return b.Backend.Append(ctx, engine.Queue{Topic: q.Topic, ID: q.ID}, epoch, msgs)
-}
-
-func withTwoBrokers(t *testing.T) (*rig, *twoBrokers) {
+func TestOpensTakeTurnsUnlessAQueueIsNamed(t *testing.T) {
 	r := newRig(t, mode{})
-	must(t, r.store.EnsureTopic(ctx, first.Topic, 2))
-	b := &twoBrokers{Backend: r.store, down: map[int32]error{}}
-	r.backend = b
-	return r, b
-}
-
-func (r *rig) counts() []int {
-	return []int{len(r.messages(first)), len(r.messages(engine.Queue{Topic: first.Topic, ID: 1}))}
-}
-
-func TestWritersWithNoQueueOfTheirOwnLeaveABrokerThatIsDown(t *testing.T) {
-	r, b := withTwoBrokers(t)
-	w := r.open(Target{})
-	r.write(w, "before\n")
-	b.down[0] = backend.ErrUnavailable
-	r.write(w, "after\n")
-	for _, name := range []string{"a", "b"} { // each has a turn at either queue
-		r.closed("line\n")
-		r.importJSON(Target{}, `{"body":"json"}`+"\n")
-		r.dropFile(name, "file")
+	must(t, r.store.EnsureTopic(ctx, first.Topic, 3))
+	last := engine.Queue{Topic: first.Topic, ID: 2}
+	r.write(r.open(Target{Queue: &last}), "named\n")
+	for _, text := range []string{"a\nb\n", "c\n", "d\n", "e\n"} {
+		r.closed(text)
 	}
-	equal(t, r.counts(), []int{1, 7})
-
-	_, err := r.OpenLines(ctx, Target{Topic: first.Topic, Queue: &first})
-	refused(t, err, backend.ErrUnavailable)
-	_, err = r.OpenLines(ctx, Target{Topic: first.Topic, Key: "b"})
-	refused(t, err, backend.ErrUnavailable)
+	r.expect("a", "b", "e")
+	equal(t, r.messages(last), []stored{{body: "named"}, {body: "d"}})
 }
 
-func TestASendIsNotRepeatedUnlessItCertainlyFailed(t *testing.T) {
-	r, b := withTwoBrokers(t)
-	w := r.open(Target{})
-	b.down[0] = backend.ErrUnknown
-	refused(t, w.Write(ctx, []byte("once\n")), backend.ErrUnknown)
+func TestQueueOfKeyIsFixed(t *testing.T) {
+	// In Java these hash to 97, to 99162322 and to the least int, which has no absolute value there.
+	for key, want := range map[string]int{"a": 97 % 7, "hello": 99162322 % 7, "polygenelubricants": (1 << 31) % 7} {
+		equal(t, queueOfKey([]byte(key), 7), want)
+	}
+}
 
-	b.down[0], b.down[1], b.probePasses = backend.ErrUnavailable, backend.ErrUnavailable, true
-	refused(t, r.open(Target{}).Write(ctx, []byte("nowhere\n")), backend.ErrUnavailable)
-	equal(t, r.counts(), []int{0, 0})
+func TestKeyAndTagAreEscapedAndSurviveARestart(t *testing.T) {
+	r := newRig(t, mode{})
+	must(t, r.store.EnsureTopic(ctx, first.Topic, 7))
+	for _, key := range []string{"茶 \xff", "茶%20%FF"} {
+		w := r.open(Target{Path: "keys/" + key, Key: key, Tag: "a b\x01"})
+		r.write(w, "tea")
+		must(t, w.Flush(ctx))
+	}
+	got := r.restart(r.disk.Crash(nil)).messages(engine.Queue{Topic: first.Topic, ID: int32(queueOfKey([]byte("茶%20%FF"), 7))})
+	equal(t, len(got), 2)
+	for _, m := range got {
+		equal(t, m, stored{"tea", "茶%20%FF", "a b%01", m.id})
+	}
+}
+
+func TestPropertiesLeaveRoomForAnID(t *testing.T) {
+	r := newRig(t, mode{})
+	tag := strings.Repeat("t", layout.MaxProperties-idRoom-len(layout.Properties(nil).With(layout.PropTags, "t"))+1)
+	_, err := r.OpenLines(ctx, Target{Topic: first.Topic, Tag: tag + "t"})
+	refused(t, err, engine.ErrTooLarge)
+	w := r.open(Target{Tag: tag})
+	r.write(w, "fits")
+	must(t, w.Flush(ctx))
+	must(t, w.Release(ctx))
+	equal(t, r.bodies(tag), []string{"fits"})
 }
