@@ -49,11 +49,15 @@ type aheadBatch struct {
 
 // startReadAhead returns nil if too many are running.
 func startReadAhead(b backend.Reader, span engine.Span) *readAhead {
+	running := aheadRunning.Add(1)
 	most, idle, limit := int32(maxAheads), aheadIdle, fullBatch
 	if remote(span.Queue) {
-		most, idle, limit = maxRemoteAheads, remoteAheadIdle, remoteAhead
+		most, idle = maxRemoteAheads, remoteAheadIdle
+		if running <= maxAheads { // or together they would pass the daemon's memory budget
+			limit = remoteAhead
+		}
 	}
-	if aheadRunning.Add(1) > most {
+	if running > most {
 		aheadRunning.Add(-1)
 		return nil
 	}

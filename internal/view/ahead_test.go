@@ -1,13 +1,17 @@
 package view
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"mqfs/engine"
+	"mqfs/internal/backend"
+	"mqfs/layout"
 )
 
 // inBulk is a number of numbered lines after which a reader has a read-ahead.
@@ -83,5 +87,30 @@ func TestReadAheadStopsExactlyAtDamage(t *testing.T) {
 			t.Errorf("the error is %v", err)
 		}
 		same(t, got, s.lines(every)[position:damaged*lineSize])
+	})
+}
+
+// slowBroker adds up the sizes that it is asked for, and takes a moment to find nothing.
+type slowBroker struct {
+	backend.Reader
+	asked atomic.Int64
+}
+
+func (b *slowBroker) Read(_ context.Context, span engine.Span, into *engine.Batch) (layout.QueueOffset, error) {
+	b.asked.Add(int64(into.Limit))
+	time.Sleep(time.Millisecond)
+	return span.From, nil
+}
+
+func TestRemoteReadAheadsTogetherHoldLittle(t *testing.T) {
+	withReadAhead(t, func(t *testing.T, s *store) {
+		b := &slowBroker{Reader: s}
+		for range 100 {
+			startReadAhead(b, engine.Span{Queue: engine.Queue{Topic: "t", Broker: "b"}})
+		}
+		synctest.Wait()
+		if held := b.asked.Load() * aheadBatches; held == 0 || held > 48<<20 {
+			t.Errorf("their batches may hold %d MiB", held>>20)
+		}
 	})
 }
