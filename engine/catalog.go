@@ -11,9 +11,9 @@ import (
 	"mqfs/layout"
 )
 
-// formatVersion is the version of all that lies in mqfs/. Every later version
+// FormatVersion is the version of all that lies in mqfs/. Every later version
 // keeps the catalog's "store" row readable, so that an older build can refuse by name.
-const formatVersion = 1
+const FormatVersion = 1
 
 // The catalog holds what the log cannot say. Each change is one row, so it is
 // whole or absent, and any position in a row was synced before the row was written.
@@ -66,9 +66,9 @@ func (s *Store) readCatalog() (catalogRows, error) {
 	if damaged > 0 {
 		s.note("%s has %d damaged lines: a topic or a deletion recorded there may be forgotten", catalogFile, damaged)
 	}
-	if row := rows[storeKey].Store; row != nil && row.Version > formatVersion {
+	if row := rows[storeKey].Store; row != nil && row.Version > FormatVersion {
 		return nil, refuse(ErrUnsupported, "the store %s has format version %d, and this mqfs reads up to %d: use a newer mqfs",
-			s.dir, row.Version, formatVersion)
+			s.dir, row.Version, FormatVersion)
 	}
 	return rows, ignoreMissing(err)
 }

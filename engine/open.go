@@ -204,7 +204,7 @@ func (s *Store) claim(c *census) (err error) {
 		return err
 	}
 	w.catalog = &catalog{table}
-	row := storeRow{Version: formatVersion, Foreign: s.foreign, Settings: s.settings, Start: c.rows.start()}
+	row := storeRow{Version: FormatVersion, Foreign: s.foreign, Settings: s.settings, Start: c.rows.start()}
 	if !reflect.DeepEqual(row, w.catalog.store()) {
 		if err := s.commit(w.catalog.putStore(row)); err != nil {
 			return err

@@ -172,7 +172,7 @@ func TestOpenRefusals(t *testing.T) {
 	if _, err := Open(testDir, f.options(Writable)); !errors.Is(err, ErrLocked) {
 		t.Errorf("a second writer: %v", err)
 	}
-	must(t, f.commit(f.w.catalog.putStore(storeRow{Version: formatVersion + 1})))
+	must(t, f.commit(f.w.catalog.putStore(storeRow{Version: FormatVersion + 1})))
 	must(t, f.Close())
 	if _, err := Open(testDir, f.options(ReadOnly)); !errors.Is(err, ErrUnsupported) {
 		t.Errorf("a newer format: %v", err)

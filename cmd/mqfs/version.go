@@ -5,10 +5,9 @@ import (
 	"runtime/debug"
 
 	"github.com/spf13/pflag"
-)
 
-// storeFormat is the newest format version that this build opens. A test holds it to what the engine writes.
-const storeFormat = 1
+	"mqfs/engine"
+)
 
 var versionCommand = command{
 	name:     "version",
@@ -17,7 +16,7 @@ var versionCommand = command{
 	examples: "  mqfs --version",
 	define: func(*pflag.FlagSet) action {
 		return func(_ string, con console) error {
-			con.say("mqfs %s (store format %d, %s, %s/%s)", version(), storeFormat, runtime.Version(), runtime.GOOS, runtime.GOARCH)
+			con.say("mqfs %s (store format %d, %s, %s/%s)", version(), engine.FormatVersion, runtime.Version(), runtime.GOOS, runtime.GOARCH)
 			return nil
 		}
 	},
