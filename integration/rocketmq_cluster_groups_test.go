@@ -3,7 +3,6 @@
 package integration
 
 import (
-	"encoding/json"
 	"slices"
 	"strings"
 	"testing"
@@ -29,18 +28,8 @@ type listening struct {
 func (c *testCluster) listen(request listening) string {
 	c.t.Helper()
 	request.Namesrv = c.nameServer
-	c.driver.calling.Lock()
-	defer c.driver.calling.Unlock()
-	defer c.driver.limit()()
-	c.check(json.NewEncoder(c.driver.stdin).Encode(map[string]listening{"listen": request}))
-	line, err := c.driver.stdout.ReadBytes('\n')
-	c.check(err)
-	var reply driverReply
-	if c.check(json.Unmarshal(line, &reply)); reply.Error != "" {
-		c.t.Fatalf("the push consumer: %s", reply.Error)
-	}
 	var bodies []string
-	for _, m := range reply.Received {
+	for _, m := range c.call(driverRequest{Listen: &request}).Received {
 		bodies = append(bodies, string(m.Body))
 	}
 	slices.Sort(bodies)

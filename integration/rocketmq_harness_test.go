@@ -290,6 +290,7 @@ type driverRequest struct {
 	Mqadmin []string   `json:"mqadmin,omitempty"`
 	Produce *producing `json:"produce,omitempty"`
 	Consume *consuming `json:"consume,omitempty"`
+	Listen  *listening `json:"listen,omitempty"`
 }
 
 type driverReply struct {

@@ -128,7 +128,6 @@ func (c *Cluster) start(ctx context.Context) error {
 // Close gives up what the cluster holds on the brokers, and fails the calls in progress.
 func (c *Cluster) Close() (err error) {
 	c.closing.Do(func() {
-		c.reading.close()
 		c.closeGroups()
 		c.client.Close()
 		err = c.state.close()

@@ -200,7 +200,7 @@ func (c *Cluster) createGroup(ctx context.Context, broker, group string) error {
 	if err != nil {
 		return err
 	}
-	return c.changeTopic(ctx, broker, remoting.Command{Code: requestCreateGroup, Body: body})
+	return c.tellMaster(ctx, broker, remoting.Command{Code: requestCreateGroup, Body: body})
 }
 
 // Commit stores offsets under a lease, queue by queue. A broker writes them to its disk some seconds later.
@@ -289,7 +289,7 @@ func (c *Cluster) DeleteGroup(ctx context.Context, group string) error {
 	// The two versions name the flag differently.
 	request := remoting.Command{Code: requestDeleteGroup, Fields: map[string]string{"groupName": group, "removeOffset": "true", "cleanOffset": "true"}}
 	for i := 0; i < len(tables) && err == nil; i++ {
-		err = c.changeTopic(ctx, tables[i].broker, request)
+		err = c.tellMaster(ctx, tables[i].broker, request)
 		c.groups.tables.forget(groupNames, tables[i].broker)
 		c.groups.tables.forget(groupOffsets, tables[i].broker)
 	}

@@ -107,6 +107,12 @@ func offsetRequest(code int, group string, q engine.Queue) remoting.Command {
 	return remoting.Command{Code: code, Fields: fields}
 }
 
+func storeRequest(group string, q engine.Queue, offset layout.QueueOffset) remoting.Command {
+	request := offsetRequest(requestStoreOffset, group, q)
+	request.Fields["commitOffset"] = strconv.FormatInt(int64(offset), 10)
+	return request
+}
+
 // offset is 0 where there is none, as a broker itself says of a queue whose start it has in memory.
 func (l *lease) offset(ctx context.Context, q engine.Queue) (layout.QueueOffset, error) {
 	reply, err := l.cluster.master(ctx, q.Broker, offsetRequest(requestQueryOffset, l.group, q))
@@ -212,8 +218,7 @@ func (l *lease) expect(change backend.Change, offset layout.QueueOffset) error {
 // store sets an offset. RocketMQ 5 has two reasons not to take one, and each has a remedy.
 func (l *lease) store(ctx context.Context, change backend.Change) error {
 	c, broker := l.cluster, change.Queue.Broker
-	request := offsetRequest(requestStoreOffset, l.group, change.Queue)
-	request.Fields["commitOffset"] = strconv.FormatInt(int64(change.To), 10)
+	request := storeRequest(l.group, change.Queue, change.To)
 	for remedied := false; ; remedied = true {
 		reply, err := c.master(ctx, broker, request)
 		switch {
@@ -238,12 +243,7 @@ func (l *lease) store(ctx context.Context, change backend.Change) error {
 // acceptReset pulls as the group, since after mqadmin has reset an offset, RocketMQ 5 ignores others until then.
 func (l *lease) acceptReset(ctx context.Context, change backend.Change) error {
 	q := change.Queue
-	request := offsetRequest(requestPull, l.group, q)
-	maps.Copy(request.Fields, map[string]string{
-		"queueOffset": strconv.FormatInt(int64(change.From), 10), "maxMsgNums": "1",
-		"sysFlag": withSubscription, "subscription": everyTag, "subVersion": "0", "commitOffset": "0", "suspendTimeoutMillis": "0",
-	})
-	if _, err := l.cluster.master(ctx, q.Broker, request); err != nil {
+	if _, err := l.cluster.master(ctx, q.Broker, pullRequest(l.group, q, change.From, 1, everyTag)); err != nil {
 		return err
 	}
 	offset, err := l.offset(ctx, q)

@@ -79,8 +79,8 @@ func (l *lease) unlock(ctx context.Context) {
 	for broker, queues := range l.locked {
 		all.Go(func() {
 			defer c.groups.tables.forget(groupOffsets, broker)
-			if request, err := l.lockRequest(requestUnlockQueues, queues); err == nil && c.changeTopic(ctx, broker, request) == nil {
-				_ = c.changeTopic(ctx, broker, remoting.Command{Code: requestUnregister, Fields: map[string]string{"clientID": c.clientID, "producerGroup": l.sign()}})
+			if request, err := l.lockRequest(requestUnlockQueues, queues); err == nil && c.tellMaster(ctx, broker, request) == nil {
+				_ = c.tellMaster(ctx, broker, remoting.Command{Code: requestUnregister, Fields: map[string]string{"clientID": c.clientID, "producerGroup": l.sign()}})
 			}
 		})
 	}
@@ -102,7 +102,7 @@ func (l *lease) announce(ctx context.Context, broker string) {
 		Producers []map[string]string `json:"producerDataSet"`
 	}{l.cluster.clientID, []map[string]string{{"groupName": l.sign()}}})
 	if err == nil {
-		_ = l.cluster.changeTopic(ctx, broker, remoting.Command{Code: requestHeartbeat, Body: body})
+		_ = l.cluster.tellMaster(ctx, broker, remoting.Command{Code: requestHeartbeat, Body: body})
 	}
 }
 

@@ -55,6 +55,14 @@ func garbled(broker string, cause error) error {
 	return fmt.Errorf("a reply from %s cannot be understood: %w; check that it is a RocketMQ 4.9 or 5 broker", broker, cause)
 }
 
+func pullRequest(group string, q engine.Queue, from layout.QueueOffset, count int, tags string) remoting.Command {
+	return remoting.Command{Code: requestPull, Fields: map[string]string{
+		"consumerGroup": group, "topic": q.Topic, "queueId": strconv.Itoa(int(q.ID)),
+		"queueOffset": strconv.FormatInt(int64(from), 10), "maxMsgNums": strconv.Itoa(count),
+		"sysFlag": withSubscription, "subscription": tags, "subVersion": "0", "commitOffset": "0", "suspendTimeoutMillis": "0",
+	}}
+}
+
 // pulled is the answer to one pull.
 type pulled struct {
 	items       []engine.Item
@@ -68,11 +76,7 @@ type pulled struct {
 // RocketMQ 4 writes a message of its own about a pull outside a queue's bounds, so callers keep within them.
 func (c *Cluster) pull(ctx context.Context, q engine.Queue, from layout.QueueOffset, count int, tags string) (pulled, error) {
 	p := pulled{next: from}
-	reply, err := c.read(ctx, q.Broker, remoting.Command{Code: requestPull, Fields: map[string]string{
-		"consumerGroup": readerGroup, "topic": q.Topic, "queueId": strconv.Itoa(int(q.ID)),
-		"queueOffset": strconv.FormatInt(int64(from), 10), "maxMsgNums": strconv.Itoa(count),
-		"sysFlag": withSubscription, "subscription": tags, "subVersion": "0", "commitOffset": "0", "suspendTimeoutMillis": "0",
-	}}, replyNoMessage, replyTryAgain, replyMoved)
+	reply, err := c.read(ctx, q.Broker, pullRequest(readerGroup, q, from, count, tags), replyNoMessage, replyTryAgain, replyMoved)
 	if err != nil {
 		if isDenial(reply) {
 			err = fmt.Errorf("%w (reading takes SUB on the topic %s and on the group %s)", err, q.Topic, readerGroup)

@@ -76,19 +76,18 @@ func (c *Cluster) QueueAt(ctx context.Context, topic string, n int) (engine.Queu
 
 // Queue says where one queue stands. It needs only that queue's broker.
 func (c *Cluster) Queue(ctx context.Context, q engine.Queue) (engine.QueueInfo, error) {
-	q, epoch, err := c.resolve(ctx, q, 0)
+	r, err := c.route(ctx, q.Topic)
 	if err != nil {
 		return engine.QueueInfo{}, err
 	}
-	r, err := c.route(ctx, q.Topic)
-	if err != nil {
+	if q, err = r.find(q); err != nil {
 		return engine.QueueInfo{}, err
 	}
 	ask := c.describe
 	if slices.Contains(r.queues, engine.Queue{Topic: q.Topic, Broker: q.Broker, ID: manyQueues}) {
 		ask = c.describeEach
 	}
-	infos := []engine.QueueInfo{{Queue: q, Epoch: epoch}}
+	infos := []engine.QueueInfo{{Queue: q, Epoch: r.epoch}}
 	if err := c.awaitSent(ctx, infos, ask); err != nil {
 		return engine.QueueInfo{}, err
 	}

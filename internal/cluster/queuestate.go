@@ -38,8 +38,6 @@ type brokerTraits struct {
 	settings    readSettings
 }
 
-func (*readState) close() {}
-
 func recall[K comparable, V any](s *readState, table *map[K]V, key K) V {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -184,6 +184,15 @@ func (c *Cluster) master(ctx context.Context, broker string, request remoting.Co
 	return reply, callFailure(ctx, broker, address, err)
 }
 
+// tellMaster is master for a request whose only answer is success.
+func (c *Cluster) tellMaster(ctx context.Context, broker string, request remoting.Command) error {
+	reply, err := c.master(ctx, broker, request)
+	if err == nil && reply.Code != replyOK {
+		return refusal(broker, reply)
+	}
+	return err
+}
+
 // anyCopy is master, but turns to the replicas if that gives no reply. The request must bear repeating.
 func (c *Cluster) anyCopy(ctx context.Context, broker string, request remoting.Command) (remoting.Command, error) {
 	b, first := c.brokerNamed(ctx, broker)

@@ -89,7 +89,7 @@ func (c *Cluster) EnsureTopic(ctx context.Context, topic string, queues int) err
 	ctx = context.WithoutCancel(ctx) // an interrupt must not leave half a topic
 	var all errgroup.Group
 	for broker, update := range updates {
-		all.Go(func() error { return c.changeTopic(ctx, broker, update) })
+		all.Go(func() error { return c.tellMaster(ctx, broker, update) })
 	}
 	if err := all.Wait(); err != nil {
 		return err
@@ -162,15 +162,6 @@ func (c *Cluster) settingsOn(ctx context.Context, broker, topic string) (s topic
 	return s, found, err
 }
 
-// changeTopic makes a request of a master that answers with nothing but success.
-func (c *Cluster) changeTopic(ctx context.Context, broker string, request remoting.Command) error {
-	reply, err := c.master(ctx, broker, request)
-	if err == nil && reply.Code != replyOK {
-		return refusal(broker, reply)
-	}
-	return err
-}
-
 // awaitQueues returns once the name servers list that many queues on each of the brokers.
 func (c *Cluster) awaitQueues(ctx context.Context, topic string, brokers []string, queues int) error {
 	for deadline := time.Now().Add(c.options.Timeout); ; time.Sleep(registrationPoll) {
@@ -230,7 +221,7 @@ func (c *Cluster) DeleteTopic(ctx context.Context, topic string) error {
 func (c *Cluster) deleteShare(ctx context.Context, topic string, share topicShare, b brokerSet) error {
 	defer c.groups.tables.forget(groupOffsets, share.Broker)
 	request := topicRequest(requestDeleteTopic, topic)
-	if err := c.changeTopic(ctx, share.Broker, request); err != nil {
+	if err := c.tellMaster(ctx, share.Broker, request); err != nil {
 		return err
 	}
 	for id, replica := range b.members {
@@ -253,9 +244,7 @@ func (c *Cluster) voidOffsets(ctx context.Context, topic string, share topicShar
 	}](share.Broker, reply)
 	for _, group := range consumers.Groups {
 		for id := range max(share.ReadQueues, share.WriteQueues) {
-			err := c.changeTopic(ctx, share.Broker, remoting.Command{Code: requestStoreOffset, Fields: map[string]string{
-				"consumerGroup": group, "topic": topic, "queueId": strconv.Itoa(int(id)), "commitOffset": "-1",
-			}})
+			err := c.tellMaster(ctx, share.Broker, storeRequest(group, engine.Queue{Topic: topic, ID: id}, noOffset))
 			if errors.Is(err, backend.ErrUnavailable) {
 				return err
 			} else if err != nil {
