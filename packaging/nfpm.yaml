@@ -29,6 +29,7 @@ contents:
   - {src: dist/NOTICES, dst: /usr/share/doc/mqfs/copyright}
   - {src: README.md, dst: /usr/share/doc/mqfs/README.md}
   - {src: docs/*.md, dst: /usr/share/doc/mqfs/docs/}
+  - {src: docs/performance.svg, dst: /usr/share/doc/mqfs/docs/performance.svg}
 
 scripts:
   postinstall: packaging/deb/postinst
