@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"mqfs/internal/age"
 	"mqfs/layout"
 )
 
@@ -67,7 +68,7 @@ func (s Settings) Validate() error {
 func (s Settings) Policy() string {
 	policy := "messages are kept forever"
 	if s.Retention > 0 {
-		policy = "segments expire after " + shortDuration(s.Retention)
+		policy = "segments expire after " + age.Format(s.Retention)
 		if len(s.DeleteWhen) > 0 {
 			policy += fmt.Sprintf(" and are deleted %s, or at once when the disk is over %d%% full", s.DeleteHours(), s.UrgentRatio)
 		}
@@ -85,16 +86,4 @@ func (s Settings) DeleteHours() string {
 		hours[i] = fmt.Sprintf("%02d:00", hour)
 	}
 	return "in the hour from " + strings.Join(hours, " or ")
-}
-
-// shortDuration spells 72h0m0s as 72h.
-func shortDuration(d time.Duration) string {
-	text := d.String()
-	if d%time.Minute == 0 {
-		text = strings.TrimSuffix(text, "0s")
-	}
-	if d%time.Hour == 0 {
-		text = strings.TrimSuffix(text, "0m")
-	}
-	return text
 }

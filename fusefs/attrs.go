@@ -17,16 +17,15 @@ import (
 const diskBlock = 4096
 
 // stat describes a node, and returns how long the kernel may keep the answer.
-func (fs *fileSystem) stat(n *session.Node, out *fuse.Attr) time.Duration {
-	a := fs.tree.Stat(fs.ctx, n.Node)
+func (fs *fileSystem) stat(in *fuse.InHeader, n *session.Node, out *fuse.Attr) time.Duration {
+	a := fs.tree.Stat(fs.ctx, tree.Caller{UID: in.Uid, GID: in.Gid, PID: in.Pid}, n.Node)
 	if c := fs.session.Nodes.Content(n); c != nil {
 		if size, err := c.Size(fs.ctx); err == nil {
 			a.Size = size
 		}
 	}
-	// One link tells find that the count says nothing about subdirectories.
 	*out = fuse.Attr{
-		Ino: n.Ino, Mode: a.Mode, Nlink: 1, Owner: fuse.Owner{Uid: a.UID, Gid: a.GID},
+		Ino: n.Ino, Mode: a.Mode, Nlink: a.Links, Owner: fuse.Owner{Uid: a.UID, Gid: a.GID},
 		Size: uint64(a.Size), Blocks: uint64(a.Size+511) / 512, Blksize: a.BlockSize,
 	}
 	out.SetTimes(&a.ModTime, &a.ModTime, &a.ModTime)
@@ -38,7 +37,7 @@ func (fs *fileSystem) GetAttr(cancel <-chan struct{}, in *fuse.GetAttrIn, out *f
 		if !n.Steady() {
 			fs.session.Releases.Await(n.Node)
 		}
-		out.SetTimeout(fs.stat(n, &out.Attr))
+		out.SetTimeout(fs.stat(&in.InHeader, n, &out.Attr))
 		if changed := fs.tree.ListingTime(fs.ctx, n.Node); !changed.IsZero() {
 			out.SetTimes(nil, &changed, &changed)
 		}
@@ -60,7 +59,7 @@ func (fs *fileSystem) GetAttr(cancel <-chan struct{}, in *fuse.GetAttrIn, out *f
 			} else if err == errSuspended {
 				return loop.Later
 			}
-			fs.stat(n, &out.Attr)
+			fs.stat(&in.InHeader, n, &out.Attr)
 		}
 		return fuse.OK
 	})
@@ -72,32 +71,6 @@ func measure(serving context.Context, cancel <-chan struct{}, r tree.Reader) err
 		_, err := r.ReadAt(ctx, make([]byte, 1), beyondEnd)
 		return err
 	})
-}
-
-func (fs *fileSystem) SetAttr(_ <-chan struct{}, in *fuse.SetAttrIn, out *fuse.AttrOut) fuse.Status {
-	return fs.gate.onName(&in.InHeader, "", func(n *session.Node, who tree.Caller) error {
-		change := tree.AttrChange{Mode: given(in.GetMode()), UID: given(in.GetUID()), GID: given(in.GetGID()), ModTime: given(in.GetMTime())}
-		if size, ok := in.GetSize(); ok {
-			change.Size = new(int64(size))
-			if h := fs.session.Handle(in.Fh); in.Valid&fuse.FATTR_FH != 0 && h != nil {
-				change.Through = h.Writer
-			} else {
-				fs.session.Releases.Await(n.Node) // a file that has been closed can no longer be changed
-			}
-		}
-		err := fs.tree.SetAttr(fs.ctx, who, n.Node, change)
-		if err == nil {
-			out.SetTimeout(fs.stat(n, &out.Attr))
-		}
-		return err
-	})
-}
-
-func given[T any](value T, ok bool) *T {
-	if !ok {
-		return nil
-	}
-	return &value
 }
 
 // Access agrees with the mode bits. It is a question, so its answer is not recorded as a refusal.

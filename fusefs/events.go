@@ -30,7 +30,7 @@ func (c eventCalls) own(in *fuse.InHeader, attr *fuse.Attr, find func() (*sessio
 		n, id := find()
 		switch {
 		case n != nil:
-			c.stat(n, attr)
+			c.stat(in, n, attr)
 			return fuse.OK
 		case id < events.HiddenID:
 			return fuse.ENOENT

@@ -39,27 +39,6 @@ func (fs *fileSystem) Open(cancel <-chan struct{}, in *fuse.OpenIn, out *fuse.Op
 	})
 }
 
-func (fs *fileSystem) Create(_ <-chan struct{}, in *fuse.CreateIn, name string, out *fuse.CreateOut) fuse.Status {
-	return fs.gate.onName(&in.InHeader, name, func(dir *session.Node, who tree.Caller) error {
-		fs.session.Releases.Await(dir.Node) // or this file could overtake the one before it
-		call := tree.Call{Caller: who, Flags: in.Flags, Mode: in.Mode}
-		if fs.backlog.requests[in.Unique] { // the kernel found no such name, so one that is there now is this request's
-			call.Flags &^= syscall.O_EXCL
-		}
-		h, err := fs.session.Open(fs.ctx, in.Unique, call, func(ctx context.Context) (*session.Node, tree.File, error) {
-			made, f, err := fs.tree.Create(ctx, call, dir.Node, name)
-			if err != nil {
-				return nil, f, err
-			}
-			return fs.enter(dir, made, &out.EntryOut), f, nil
-		})
-		if err == nil {
-			out.Fh, out.OpenFlags = h.ID, openFlags
-		}
-		return err
-	})
-}
-
 func (fs *fileSystem) Read(cancel <-chan struct{}, in *fuse.ReadIn, buf []byte) (fuse.ReadResult, fuse.Status) {
 	var n int
 	status := fs.gate.onHandle(in.Fh, func(h *session.Handle) error {
@@ -93,24 +72,6 @@ func (fs *fileSystem) Read(cancel <-chan struct{}, in *fuse.ReadIn, buf []byte) 
 		return nil, status
 	}
 	return fuse.ReadResultData(buf[:n]), fuse.OK
-}
-
-func (fs *fileSystem) Write(_ <-chan struct{}, in *fuse.WriteIn, data []byte) (uint32, fuse.Status) {
-	return uint32(len(data)), fs.gate.onHandle(in.Fh, func(h *session.Handle) error {
-		if h.Writer == nil { // opened as touch does
-			return fs.tree.Authorize(h.Caller, h.Node.Node, tree.OpWrite)
-		}
-		fs.session.Releases.Await(h.Node.Node) // the last line of an open that was closed before comes first
-		offset := int64(in.Offset)
-		if in.Flags&syscall.O_APPEND != 0 {
-			offset = tree.Append
-		}
-		err := h.Writer.WriteAt(fs.session.Call(fs.ctx, h.ID, in.Unique), data, offset)
-		if err == nil && in.Flags&syscall.O_DSYNC != 0 { // O_SYNC includes this bit
-			err = h.Sync(fs.ctx)
-		}
-		return err
-	})
 }
 
 func (fs *fileSystem) Flush(_ <-chan struct{}, in *fuse.FlushIn) fuse.Status {

@@ -15,8 +15,8 @@ import (
 	"mqfs/backend"
 	"mqfs/fusefs/internal/events"
 	"mqfs/fusefs/internal/group"
-	"mqfs/fusefs/internal/inbox"
 	"mqfs/fusefs/internal/loop"
+	"mqfs/fusefs/internal/settings"
 	"mqfs/internal/mounting"
 )
 
@@ -170,7 +170,7 @@ func (s *Server) startEvents(o Options) fuse.RawFileSystem {
 const NoDelay = group.NoDelay
 
 // CheckHold reports why a pattern cannot go in Options.Hold.
-func CheckHold(glob string) error { return inbox.CheckHold(glob) }
+func CheckHold(glob string) error { return settings.CheckHold(glob) }
 
 // CheckMarker reports why a suffix cannot be Options.Marker.
-func CheckMarker(suffix string) error { return inbox.CheckMarker(suffix) }
+func CheckMarker(suffix string) error { return settings.CheckMarker(suffix) }

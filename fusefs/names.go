@@ -18,7 +18,7 @@ func (fs *fileSystem) Lookup(_ <-chan struct{}, in *fuse.InHeader, name string, 
 		}
 		found, err := fs.tree.Lookup(fs.ctx, who, dir.Node, name)
 		if err == nil {
-			fs.enter(dir, found, out)
+			fs.enter(in, dir, found, out)
 		}
 		return missing(err)
 	})
@@ -33,7 +33,7 @@ func missing(err error) error {
 }
 
 // enter gives the kernel a node for what was found in a directory.
-func (fs *fileSystem) enter(dir *session.Node, found *tree.Node, out *fuse.EntryOut) *session.Node {
+func (fs *fileSystem) enter(in *fuse.InHeader, dir *session.Node, found *tree.Node, out *fuse.EntryOut) *session.Node {
 	n, cache := fs.session.Nodes.Bind(dir, found)
 	out.NodeId = n.ID
 	fs.events.Add(n)
@@ -42,7 +42,7 @@ func (fs *fileSystem) enter(dir *session.Node, found *tree.Node, out *fuse.Entry
 	if !fs.tree.Shared || dir.ID != session.RootID {
 		out.SetEntryTimeout(cache)
 	}
-	out.SetAttrTimeout(fs.stat(n, &out.Attr))
+	out.SetAttrTimeout(fs.stat(in, n, &out.Attr))
 	return n
 }
 
@@ -72,7 +72,7 @@ func (fs *fileSystem) Mkdir(_ <-chan struct{}, in *fuse.MkdirIn, name string, ou
 			made, err = fs.tree.Lookup(fs.ctx, who, dir.Node, name)
 		}
 		if err == nil {
-			fs.enter(dir, made, out)
+			fs.enter(&in.InHeader, dir, made, out)
 		}
 		return err
 	})

@@ -11,6 +11,7 @@ import (
 	"mqfs/fusefs/internal/handover"
 	"mqfs/fusefs/internal/ingest"
 	"mqfs/fusefs/internal/monitor"
+	"mqfs/fusefs/internal/settings"
 	"mqfs/fusefs/internal/tree"
 )
 
@@ -35,6 +36,14 @@ func startServices(dir string, b backend.Backend, o Options, log *handover.Log) 
 	if o.Group != nil {
 		s.Owner.GID, s.Owner.Shared = *o.Group, true
 	}
+	if s.Settings, err = settings.Open(state, b.ReadOnly() != nil, settings.Defaults(o.Hold, o.Marker)); err != nil {
+		return nil, err
+	}
+	defer func() {
+		if err != nil {
+			err = errors.Join(err, s.Settings.Close())
+		}
+	}()
 	options := group.Options{
 		Policy: group.Policy{ClaimTimeout: o.ClaimTimeout, RetryDelay: o.RetryDelay, MaxAttempts: o.MaxAttempts},
 		Name:   tree.PendingName, Report: s.report, Handover: log,
@@ -49,12 +58,13 @@ func startServices(dir string, b backend.Backend, o Options, log *handover.Log) 
 		}
 		s.Ingest, err = ingest.Open(ctx, b, ingest.Options{
 			Dir: state.Dir, FS: state.FS, Spare: state.Spare, Handover: log,
-			Async: o.Async, Hold: o.Hold, Marker: o.Marker, Report: s.report, Notice: errorLog.Notice,
+			Async: o.Async, Settings: s.Settings, Report: s.report, Notice: errorLog.Notice,
 		})
 		if err != nil {
 			return nil, err
 		}
 		options.LockTopic, s.Monitor.Notes = s.Ingest.Lines.Producer.LockTopic, s.Ingest.Notes()
+		s.Monitor.Inboxes = s.Ingest.Inboxes
 		for _, note := range s.Monitor.Notes {
 			o.Log.Info(note)
 		}
@@ -80,10 +90,12 @@ func (s *services) closeIngest() error {
 	return s.Ingest.Close()
 }
 
-func (s *services) close() error { return errors.Join(s.closeIngest(), s.Groups.Close()) }
+func (s *services) close() error {
+	return errors.Join(s.closeIngest(), s.Groups.Close(), s.Settings.Close())
+}
 
 func (s *services) suspend() error {
 	defer s.handover.Close()
 	defer s.Monitor.Errors.Keep(s.handover)
-	return errors.Join(s.closeIngest(), s.Groups.Suspend())
+	return errors.Join(s.closeIngest(), s.Groups.Suspend(), s.Settings.Close())
 }

@@ -227,15 +227,6 @@ func TestRenameRacesTheLastClose(t *testing.T) {
 	r.ExpectTidy()
 }
 
-func TestHoldAndMarkerChecks(t *testing.T) {
-	for glob, ok := range map[string]bool{"*.up": true, "tmp[0-9]*": true, "": false, "a/*": false, "*.[up": false} {
-		Equal(t, CheckHold(glob) == nil, ok)
-	}
-	for suffix, ok := range map[string]bool{".done": true, "_OK": true, "": false, "*.done": false, "/done": false} {
-		Equal(t, CheckMarker(suffix) == nil, ok)
-	}
-}
-
 func TestDisplacedFileIsNotHeldByItsFormerFolder(t *testing.T) {
 	r := newRig(t, Mode{})
 	Must(t, r.node(".").Mkdir("d", Attr{}))

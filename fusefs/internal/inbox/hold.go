@@ -1,8 +1,6 @@
 package inbox
 
 import (
-	"errors"
-	"fmt"
 	"path"
 	"slices"
 	"strings"
@@ -12,25 +10,6 @@ import (
 
 // defaultHolds are the names under which programs keep a file that is not yet whole.
 var defaultHolds = []string{".*", "*.tmp", "*.temp", "*.part", "*.filepart", "*.partial", "*.lock", "*.lck", "*~"}
-
-// CheckHold reports why a pattern cannot go in Config.Hold.
-func CheckHold(glob string) error {
-	if glob == "" || strings.Contains(glob, "/") {
-		return errors.New("a pattern is matched against a file's name, so it cannot be empty or have a slash; use one such as '*.upload'")
-	}
-	if _, err := path.Match(glob, ""); err != nil {
-		return fmt.Errorf("%w; close each [ and put a backslash before a literal one", err)
-	}
-	return nil
-}
-
-// CheckMarker reports why a suffix cannot be Config.Marker.
-func CheckMarker(suffix string) error {
-	if suffix == "" || len(suffix) >= maxName || strings.ContainsAny(suffix, "/*\x00") {
-		return errors.New("a marker is the ending added to a file's name, with no slash or star; use one such as .done")
-	}
-	return nil
-}
 
 // isHeld reports whether a file of that name waits to be renamed.
 func (c *Config) isHeld(name string) bool {

@@ -15,6 +15,7 @@ import (
 	"mqfs/fusefs/internal/inbox"
 	"mqfs/fusefs/internal/lines"
 	"mqfs/fusefs/internal/producer"
+	"mqfs/fusefs/internal/settings"
 )
 
 const maintainEvery = 500 * time.Millisecond
@@ -25,9 +26,8 @@ type Options struct {
 	FS, Spare backend.FS
 	// Async means that a close does not wait for the disk.
 	Async bool
-	// Hold and Marker are those of inbox.Config.
-	Hold   []string
-	Marker string
+	// Settings has each topic's rules for its inboxes. Without it they are the defaults.
+	Settings *settings.Store
 	// Report is told of failures that no caller can receive, such as a publication at release.
 	Report func(path string, err error)
 	// Notice is told of what a write asked for and did not get, though it succeeded.
@@ -62,6 +62,10 @@ func Open(ctx context.Context, b backend.Backend, o Options) (*Service, error) {
 	if o.Notice == nil {
 		o.Notice = func(_, _, _ string) {}
 	}
+	rules := new(settings.Values)
+	if o.Settings != nil {
+		rules = o.Settings.Values(settings.Scope{})
+	}
 	p := producer.New(ctx, b)
 	p.Inherit(o.Handover)
 	drafts, err := draft.Open(draft.Config{
@@ -74,7 +78,7 @@ func Open(ctx context.Context, b backend.Backend, o Options) (*Service, error) {
 	}
 	s := &Service{
 		Lines:   &lines.Config{Producer: p, Drafts: drafts, Async: o.Async, Report: o.Report, Notice: o.Notice},
-		Inboxes: inbox.NewSet(inbox.Config{Producer: p, Drafts: drafts, Async: o.Async, Hold: o.Hold, Marker: o.Marker, Report: o.Report, Handover: o.Handover}),
+		Inboxes: inbox.NewSet(inbox.Config{Producer: p, Drafts: drafts, Async: o.Async, Hold: rules.Hold, Marker: rules.Marker, Report: o.Report, Handover: o.Handover}),
 		drafts:  drafts,
 	}
 	if s.notes, err = drafts.Recover(s.Inboxes.Restore); err != nil {

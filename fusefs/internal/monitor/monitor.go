@@ -11,12 +11,14 @@ import (
 
 	"mqfs/backend"
 	"mqfs/fusefs/internal/group"
+	"mqfs/fusefs/internal/inbox"
 )
 
 // Monitor reports on one mount.
 type Monitor struct {
 	Backend    backend.Backend
 	Groups     *group.Service
+	Inboxes    *inbox.Set // nil in a read-only mount
 	Errors     *ErrorLog
 	MountPoint string
 	Async      bool     // close does not wait for the disk

@@ -32,6 +32,7 @@ type Policy struct {
 type Caller struct {
 	UID, GID uint32
 	Role     Role
+	PID      uint32 // of the thread; 0 if the daemon cannot see it
 }
 
 // Role is what a caller is to a mount.
@@ -66,23 +67,28 @@ var errFixedAttrs = refusal.New(syscall.EPERM, "its size, mode, owner and times 
 
 // Identify finds the role of a request's user, group and thread.
 func (p Policy) Identify(uid, gid, pid uint32) Caller {
+	if !p.Shared {
+		return Caller{p.UID, p.GID, RoleOwner, pid}
+	}
+	return Caller{uid, gid, p.role(uid, gid, pid), pid}
+}
+
+func (p Policy) role(uid, gid, pid uint32) Role {
 	switch {
-	case !p.Shared:
-		return Caller{p.UID, p.GID, RoleOwner}
 	case uid == p.UID || uid == 0:
-		return Caller{uid, gid, RoleOwner}
+		return RoleOwner
 	case gid == p.GID:
-		return Caller{uid, gid, RoleMember}
+		return RoleMember
 	}
 	// A request has only the primary group. Its thread waits for the answer, so the others cannot change meanwhile.
 	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
 	switch groups, theirs := supplementaryGroups(string(status), uid); {
 	case err != nil || !theirs:
-		return Caller{uid, gid, RoleUnknown}
+		return RoleUnknown
 	case !slices.Contains(groups, idText(p.GID)):
-		return Caller{uid, gid, RoleOutsider}
+		return RoleOutsider
 	}
-	return Caller{uid, gid, RoleMember}
+	return RoleMember
 }
 
 // supplementaryGroups reads a thread's status. It is not that user's if the caller has died and its number is reused.
@@ -119,6 +125,8 @@ func (p Policy) Authorize(who Caller, n *Node, op Operation) error {
 	switch err := n.row.supports(op); {
 	case err != nil || who.Role == RoleOwner:
 		return err
+	case (op == OpWrite || op == OpSetAttr) && n.row.ownerWrites:
+		return who.ownersOnly("change settings")
 	case op == OpMkdir && !n.row.membersMkdir:
 		return who.ownersOnly("make topics and queues")
 	case op == OpRemove && !n.row.membersRemove:
@@ -142,7 +150,7 @@ func (r *row) supports(op Operation) error {
 		return refusal.New(syscall.EPERM, "this name cannot be removed", hintDelete)
 	case op == OpRename && r.rename == nil:
 		return refusal.New(syscall.EPERM, "this name cannot be changed", hintCopy)
-	case op == OpLink:
+	case op == OpLink && r.link == nil:
 		return refusal.New(syscall.EPERM, "hard links cannot be made in the mount", hintCopy)
 	case op == OpSymlink:
 		return refusal.New(syscall.EPERM, "symbolic links cannot be made in the mount", "make the link outside it, pointing in")

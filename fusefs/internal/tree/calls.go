@@ -33,7 +33,9 @@ type Attr struct {
 	Mode, UID, GID uint32
 	Size           int64
 	BlockSize      uint32
-	ModTime        time.Time
+	// Links is 1 for a directory, which tells find that the count says nothing about subdirectories.
+	Links   uint32
+	ModTime time.Time
 }
 
 // modifiedAt sets the time, unless t is zero for unknown.
@@ -42,14 +44,6 @@ func (a Attr) modifiedAt(t time.Time) Attr {
 		a.ModTime = t
 	}
 	return a
-}
-
-// An AttrChange is a chmod, chown, truncate or utimes. A nil field stays as it is.
-type AttrChange struct {
-	Mode, UID, GID *uint32
-	Size           *int64
-	ModTime        *time.Time
-	Through        Writer // the open that an ftruncate names
 }
 
 // Lookup finds a name in a directory, or returns backend.ErrNotFound.
@@ -133,8 +127,8 @@ func (t *Tree) ListingTime(ctx context.Context, dir *Node) (changed time.Time) {
 
 // Stat cannot fail: a file whose messages are deleted or damaged can still be
 // listed, removed and held open, and it is reading that says what is wrong.
-func (t *Tree) Stat(ctx context.Context, n *Node) Attr {
-	a := Attr{Mode: n.row.mode, UID: t.UID, GID: t.GID, Size: n.Size, BlockSize: ioSize, ModTime: t.mounted}.modifiedAt(n.ModTime)
+func (t *Tree) Stat(ctx context.Context, who Caller, n *Node) Attr {
+	a := Attr{Mode: n.row.mode, UID: t.UID, GID: t.GID, Size: n.Size, BlockSize: ioSize, Links: 1, ModTime: t.mounted}.modifiedAt(n.ModTime)
 	if t.Shared {
 		a.Mode |= a.Mode & 0o700 >> 3
 	}
@@ -147,17 +141,9 @@ func (t *Tree) Stat(ctx context.Context, n *Node) Attr {
 		a.BlockSize = networkWriteSize
 	}
 	if n.row.stat != nil {
-		return n.row.stat(ctx, n, a)
+		return n.row.stat(ctx, who, n, a)
 	}
 	return a
-}
-
-// SetAttr changes nothing on a file that only takes messages, but succeeds so that cp -p and the like can finish.
-func (t *Tree) SetAttr(ctx context.Context, who Caller, n *Node, change AttrChange) error {
-	if err := t.Authorize(who, n, OpSetAttr); err != nil || n.row.setAttr == nil {
-		return err
-	}
-	return n.row.setAttr(ctx, who, n, change)
 }
 
 // Verify finishes the lookup of a node that is Unverified. It may take long.
@@ -195,47 +181,4 @@ func (n *Node) open(ctx context.Context, call Call) (f File, err error) {
 		f.Writer, err = n.row.write(ctx, n)
 	}
 	return f, err
-}
-
-// Create makes a file and opens it.
-func (t *Tree) Create(ctx context.Context, call Call, dir *Node, name string) (*Node, File, error) {
-	if err := t.Authorize(call.Caller, dir, OpCreate); err != nil {
-		return nil, File{}, err
-	}
-	n := dir.child(dir.row.each, name)
-	f, err := dir.row.create(ctx, call, dir, n)
-	return n, f, err
-}
-
-func (t *Tree) Mkdir(ctx context.Context, call Call, dir *Node, name string) (*Node, error) {
-	if err := t.Authorize(call.Caller, dir, OpMkdir); err != nil {
-		return nil, err
-	}
-	if err := dir.row.mkdir(ctx, call, dir, name); err != nil {
-		return nil, err
-	}
-	return t.Lookup(ctx, call.Caller, dir, name)
-}
-
-// Remove is rm or rmdir of a node that has just been looked up.
-func (t *Tree) Remove(ctx context.Context, who Caller, n *Node) error {
-	if err := t.Authorize(who, n, OpRemove); err != nil {
-		return err
-	}
-	return n.row.remove(ctx, who, n)
-}
-
-// Rename moves a node that has just been looked up to a name in a directory.
-func (t *Tree) Rename(ctx context.Context, call Call, n, toDir *Node, name string) error {
-	if err := t.Authorize(call.Caller, n, OpRename); err != nil {
-		return err
-	}
-	return n.row.rename(ctx, call, n, toDir, name)
-}
-
-// WasRenamed reports whether a name that has gone has become this one, by a rename that the last process did not answer.
-// Another consumer may have taken a message since, so a claim has to be there. Elsewhere the new name need not last.
-func (t *Tree) WasRenamed(ctx context.Context, who Caller, toDir *Node, name string) bool {
-	_, err := t.Lookup(ctx, who, toDir, name)
-	return err == nil || toDir.Kind != kindClaimed
 }

@@ -4,11 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"syscall"
 
 	"mqfs/backend"
 	"mqfs/fusefs/internal/group"
 	"mqfs/fusefs/internal/refusal"
+	"mqfs/fusefs/internal/settings"
 	"mqfs/fusefs/internal/view"
 	"mqfs/layout"
 )
@@ -17,8 +19,9 @@ const hintGroup = "subscribe with mkdir -p groups/<group>/<topic>"
 
 // groups is the area of groups/, its subscriptions and their files, other than pending/ and claimed/.
 type groups struct {
-	backend backend.Backend
-	service *group.Service
+	backend  backend.Backend
+	service  *group.Service
+	settings *settings.Store
 }
 
 func (a groups) rows() table {
@@ -34,7 +37,7 @@ func (a groups) rows() table {
 		},
 		"subscription": {
 			mode: modeDir, hint: hintPending, remove: a.unsubscribe,
-			fixed: fixed("", "pending", "claimed", "offset", "lag"), unlisted: fixed("", "consume", "follow"),
+			fixed: slices.Concat(fixed("", "offset", "lag", "pending", "claimed"), fixed("subscription/", "settings")), unlisted: fixed("", "consume", "follow"),
 		},
 		"offset":  snapshot(row{ofEpoch: true, remove: ignore, write: inSubscription(a.service, a.writeOffset)}, inSubscription(a.service, offsetText)),
 		"lag":     snapshot(row{remove: ignore, hint: "to move the group, write to its offset"}, inSubscription(a.service, lagText)),
@@ -96,7 +99,14 @@ func (a groups) lookupSubscription(ctx context.Context, _, n *Node) error {
 }
 
 func (a groups) subscribe(ctx context.Context, _ Call, dir *Node, topic string) error {
-	err := a.service.Subscribe(ctx, dir.Group, topic)
+	// A crash, or another user of a cluster, may have ended an earlier subscription and left what it had here.
+	_, err := a.service.Subscription(ctx, dir.Group, topic)
+	if errors.Is(err, backend.ErrNotFound) {
+		err = a.forget(dir.Group, topic)
+	}
+	if err == nil {
+		err = a.service.Subscribe(ctx, dir.Group, topic)
+	}
 	if errors.Is(err, backend.ErrNotFound) {
 		return refusal.New(syscall.ENOENT, err.Error(), "make the topic first, with mkdir topics/"+topic)
 	}
@@ -105,7 +115,15 @@ func (a groups) subscribe(ctx context.Context, _ Call, dir *Node, topic string) 
 
 // unsubscribe does not ask for an empty directory, since rm -r cannot empty a backlog that pending/ does not list.
 func (a groups) unsubscribe(ctx context.Context, _ Caller, n *Node) error {
-	return a.service.Unsubscribe(ctx, n.Group, n.Queue.Topic)
+	if err := a.service.Unsubscribe(ctx, n.Group, n.Queue.Topic); err != nil {
+		return err
+	}
+	return a.forget(n.Group, n.Queue.Topic)
+}
+
+// forget drops what the mount keeps for a subscription that has ended.
+func (a groups) forget(group, topic string) error {
+	return a.settings.Forget(func(s settings.Scope) bool { return s.Group == group && s.Topic == topic })
 }
 
 func lagText(ctx context.Context, sub *group.Subscription, _ *Node) ([]byte, error) {

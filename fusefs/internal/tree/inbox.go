@@ -164,7 +164,7 @@ func (a inboxes) rename(_ context.Context, call Call, n, toDir *Node, name strin
 	return call.user().Rename(n.item.Load(), a.folder(toDir), name)
 }
 
-func statItem(_ context.Context, n *Node, attr Attr) Attr {
+func statItem(_ context.Context, _ Caller, n *Node, attr Attr) Attr {
 	a, size := n.item.Load().Stat()
 	attr.Mode, attr.UID, attr.GID = attr.Mode&syscall.S_IFMT|a.Mode, a.UID, a.GID
 	attr.Size, attr.ModTime = size, time.Unix(a.Seconds, int64(a.Nanos))

@@ -145,25 +145,6 @@ func (n *Node) Shows(topic string) bool {
 	return own == topic || own == "" && !n.row.steady
 }
 
-// News is what a watch on a node is told of.
-type News uint8
-
-const (
-	NoNews   News = iota
-	Growth        // of the file, or of the directory's GrowingChild
-	Arrivals      // of names in the directory
-)
-
-func (n *Node) News() News {
-	switch {
-	case n.Kind == kindPending:
-		return Arrivals
-	case n.row.grows != "" && (n.IsDir() || n.Name == n.row.grows):
-		return Growth
-	}
-	return NoNews
-}
-
 // rendering returns how messages look in this scope, given how they look outside json/.
 func (s Scope) rendering(plain view.Rendering) view.Rendering {
 	if s.JSON {

@@ -12,6 +12,7 @@ import (
 	"mqfs/fusefs/internal/group"
 	"mqfs/fusefs/internal/ingest"
 	"mqfs/fusefs/internal/refusal"
+	"mqfs/fusefs/internal/settings"
 	"mqfs/layout"
 )
 
@@ -20,6 +21,7 @@ type deleter struct {
 	backend  backend.Backend
 	ingest   *ingest.Service
 	groups   *group.Service
+	settings *settings.Store
 	removals removals
 }
 
@@ -48,6 +50,7 @@ func (d *deleter) removeTopic(ctx context.Context, _ Caller, n *Node) error {
 			return err
 		}
 		d.groups.ForgetTopic(ctx, topic)
+		_ = d.settings.Forget(func(s settings.Scope) bool { return s.Topic == topic && s.Epoch == n.Epoch }) // what stays is of an old epoch
 		return nil
 	})
 }

@@ -12,7 +12,7 @@ func reportRows(m *monitor.Monitor, readme []byte) table {
 	return table{
 		"README": {
 			mode: modeFile, steady: true, cache: cacheFixed,
-			stat: func(_ context.Context, _ *Node, a Attr) Attr {
+			stat: func(_ context.Context, _ Caller, _ *Node, a Attr) Attr {
 				a.Size = int64(len(readme))
 				return a
 			},
@@ -28,4 +28,4 @@ func reportRows(m *monitor.Monitor, readme []byte) table {
 }
 
 // statMetrics keeps the file new. node_exporter publishes its age, and the usual alerts take an old one for a dead producer.
-func statMetrics(_ context.Context, _ *Node, a Attr) Attr { return a.modifiedAt(time.Now()) }
+func statMetrics(_ context.Context, _ Caller, _ *Node, a Attr) Attr { return a.modifiedAt(time.Now()) }

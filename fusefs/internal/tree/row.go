@@ -43,6 +43,8 @@ type row struct {
 	hint string
 	// In a shared mount, mkdir and remove are the owner's unless these open them to the members.
 	membersMkdir, membersRemove bool
+	// ownerWrites keeps the members from writing the file.
+	ownerWrites bool
 	// steady means that a stat of the name, or a lookup in it, answers alike before and after a message is published.
 	steady bool
 	// grows names the file that raises inotify events as it grows: one of this row, or one in a directory of this row.
@@ -70,11 +72,13 @@ type row struct {
 	receive func(ctx context.Context, who Caller, dir *Node, name string, body []byte) error
 
 	// remove is rm or rmdir of the row's own name, and rename moves that name.
-	remove  func(ctx context.Context, who Caller, n *Node) error
-	rename  func(ctx context.Context, call Call, n, toDir *Node, name string) error
+	remove func(ctx context.Context, who Caller, n *Node) error
+	rename func(ctx context.Context, call Call, n, toDir *Node, name string) error
+	// link gives the file n a second name, in a directory of this row.
+	link    func(ctx context.Context, who Caller, n, dir *Node, name string) error
 	setAttr func(ctx context.Context, who Caller, n *Node, change AttrChange) error
-	// stat corrects the attributes that follow from the row and the descriptor.
-	stat func(ctx context.Context, n *Node, a Attr) Attr
+	// stat corrects the attributes that follow from the row and the descriptor. Its caller has no Role.
+	stat func(ctx context.Context, who Caller, n *Node, a Attr) Attr
 	// listed returns when a directory's listing last changed. It is asked only for a stat, and not at each lookup.
 	listed func(ctx context.Context, dir *Node) (time.Time, error)
 	// generation tells a fixed name's file from the earlier ones that had the name.

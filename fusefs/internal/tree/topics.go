@@ -32,7 +32,7 @@ func (a topics) rows() table {
 	}
 	topic := row{
 		mode: modeDir, cache: cache, hint: hintDrop, remove: a.deleter.removeTopic, grows: "messages",
-		fixed: slices.Concat(fixed("topic/", "append", "messages"), fixed("", "inbox", "at"), fixed("topic/", "keys", "tags", "status", "queues")),
+		fixed: slices.Concat(fixed("topic/", "append", "messages"), fixed("", "inbox", "at"), fixed("topic/", "keys", "tags", "status", "queues", "settings")),
 	}
 	// Only the name outside json/ is cached, so only a removal inside has another name to invalidate.
 	jsonTopic := topic
@@ -130,7 +130,7 @@ func (a topics) firstOffset(ctx context.Context, s Scope) (int64, error) {
 	return int64(info.First), err
 }
 
-func (a topics) statMessages(ctx context.Context, n *Node, attr Attr) Attr {
+func (a topics) statMessages(ctx context.Context, _ Caller, n *Node, attr Attr) Attr {
 	var extent backend.Extent
 	var err error
 	if extents := a.backend.Capabilities().Extents; extents != nil && !n.JSON {

@@ -17,6 +17,7 @@ import (
 	"mqfs/fusefs/internal/group"
 	"mqfs/fusefs/internal/ingest"
 	"mqfs/fusefs/internal/monitor"
+	"mqfs/fusefs/internal/settings"
 )
 
 // What to tell someone whose call is refused.
@@ -30,13 +31,14 @@ const (
 
 // Config is what the rows act on.
 type Config struct {
-	Backend backend.Backend
-	Ingest  *ingest.Service // not needed if the back end is read-only
-	Groups  *group.Service
-	Monitor *monitor.Monitor
-	Owner   Owner
-	Readme  []byte
-	Queues  int // of a new topic; 0 is 1
+	Backend  backend.Backend
+	Ingest   *ingest.Service // not needed if the back end is read-only
+	Groups   *group.Service
+	Settings *settings.Store
+	Monitor  *monitor.Monitor
+	Owner    Owner
+	Readme   []byte
+	Queues   int // of a new topic; 0 is 1
 }
 
 // Tree is the names of one mount. Its methods may run concurrently.
@@ -54,7 +56,7 @@ func New(c Config) *Tree {
 	b, can := c.Backend, c.Backend.Capabilities()
 	t := &Tree{Policy: Policy{c.Owner, b.ReadOnly()}, reader: b, writer: b, networked: can.Networked, mounted: time.Now()}
 	writes := cmp.Or(c.Ingest, new(ingest.Service)) // Authorize keeps a read-only tree from using its parts
-	deleter := &deleter{backend: b, ingest: c.Ingest, groups: c.Groups}
+	deleter := &deleter{backend: b, ingest: c.Ingest, groups: c.Groups, settings: c.Settings}
 
 	messages := fixed("", "topics", "keys", "ids", "groups")
 	root := append(fixed("", "README", "status", monitor.MetricsName, "errors", "json"), messages...)
@@ -64,7 +66,8 @@ func New(c Config) *Tree {
 		ranges{b, c.Monitor.Errors}.rows(),
 		labels{b, writes.Lines}.rows(),
 		inboxes{writes.Inboxes}.rows(t.ReadOnly != nil),
-		groups{b, c.Groups}.rows(),
+		groups{b, c.Groups, c.Settings}.rows(),
+		settingsDirs{b, c.Settings, c.Monitor.Errors}.rows(),
 		pending{b, c.Groups}.rows(),
 	}
 	if can.Files != nil {

@@ -8,7 +8,6 @@ import (
 	"math"
 	"net"
 	"os/user"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -17,6 +16,8 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"mqfs/backend"
+
+	"mqfs/internal/age"
 )
 
 // Into returns a function that parses text into a field.
@@ -49,17 +50,10 @@ func Int(text string, least, most int) (int, error) {
 // Queues reads the number of queues in a topic.
 func Queues(text string) (int, error) { return Int(text, 1, backend.MaxQueues) }
 
-var leadingDays = regexp.MustCompile(`^([0-9]+(?:\.[0-9]+)?)d([0-9].*)?$`)
-
-// age reads a Go duration that may start with days. For a bad one, or one below least, the error is the advice.
-func age(text string, least time.Duration, advice string) (time.Duration, error) {
-	text = strings.ToLower(text)
-	if m := leadingDays.FindStringSubmatch(text); m != nil {
-		days, _ := strconv.ParseFloat(m[1], 64) // too many digits give +Inf, which is refused below
-		text = strconv.FormatFloat(days*24, 'f', -1, 64) + "h" + m[2]
-	}
-	d, err := time.ParseDuration(text)
-	if err != nil || d < least {
+// ageFrom reads an age. For a bad one, or one below least, the error is the advice.
+func ageFrom(text string, least time.Duration, advice string) (time.Duration, error) {
+	d, ok := age.Parse(text)
+	if !ok || d < least {
 		return 0, errors.New(advice)
 	}
 	return d, nil
@@ -70,16 +64,16 @@ func Retention(text string) (time.Duration, error) {
 	if strings.EqualFold(text, "forever") {
 		return 0, nil
 	}
-	return age(text, time.Nanosecond, "give an age such as 90m, 72h or 3d, or forever")
+	return ageFrom(text, time.Nanosecond, "give an age such as 90m, 72h or 3d, or forever")
 }
 
 func PositiveAge(text string) (time.Duration, error) {
-	return age(text, time.Nanosecond, "give a time above 0, such as 30s, 5m or 1d")
+	return ageFrom(text, time.Nanosecond, "give a time above 0, such as 30s, 5m or 1d")
 }
 
 // Delay reads an age that may be 0.
 func Delay(text string) (time.Duration, error) {
-	return age(text, 0, "give a time such as 0, 500ms, 10s or 1h")
+	return ageFrom(text, 0, "give a time such as 0, 500ms, 10s or 1h")
 }
 
 // List reads the items between any of the separators, without the space around them.

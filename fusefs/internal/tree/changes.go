@@ -1,0 +1,65 @@
+package tree
+
+import (
+	"context"
+	"time"
+)
+
+// An AttrChange is a chmod, chown, truncate or utimes. A nil field stays as it is.
+type AttrChange struct {
+	Mode, UID, GID *uint32
+	Size           *int64
+	ModTime        *time.Time
+	Through        Writer // the open that an ftruncate names
+}
+
+// SetAttr changes nothing on a file that only takes messages, but succeeds so that cp -p and the like can finish.
+func (t *Tree) SetAttr(ctx context.Context, who Caller, n *Node, change AttrChange) error {
+	if err := t.Authorize(who, n, OpSetAttr); err != nil || n.row.setAttr == nil {
+		return err
+	}
+	return n.row.setAttr(ctx, who, n, change)
+}
+
+// Create makes a file and opens it.
+func (t *Tree) Create(ctx context.Context, call Call, dir *Node, name string) (*Node, File, error) {
+	if err := t.Authorize(call.Caller, dir, OpCreate); err != nil {
+		return nil, File{}, err
+	}
+	n := dir.child(dir.row.each, name)
+	f, err := dir.row.create(ctx, call, dir, n)
+	return n, f, err
+}
+
+func (t *Tree) Mkdir(ctx context.Context, call Call, dir *Node, name string) (*Node, error) {
+	if err := t.Authorize(call.Caller, dir, OpMkdir); err != nil {
+		return nil, err
+	}
+	if err := dir.row.mkdir(ctx, call, dir, name); err != nil {
+		return nil, err
+	}
+	return t.Lookup(ctx, call.Caller, dir, name)
+}
+
+// Remove is rm or rmdir of a node that has just been looked up.
+func (t *Tree) Remove(ctx context.Context, who Caller, n *Node) error {
+	if err := t.Authorize(who, n, OpRemove); err != nil {
+		return err
+	}
+	return n.row.remove(ctx, who, n)
+}
+
+// Rename moves a node that has just been looked up to a name in a directory.
+func (t *Tree) Rename(ctx context.Context, call Call, n, toDir *Node, name string) error {
+	if err := t.Authorize(call.Caller, n, OpRename); err != nil {
+		return err
+	}
+	return n.row.rename(ctx, call, n, toDir, name)
+}
+
+// WasRenamed reports whether a name that has gone has become this one, by a rename that the last process did not answer.
+// Another consumer may have taken a message since, so a claim has to be there. Elsewhere the new name need not last.
+func (t *Tree) WasRenamed(ctx context.Context, who Caller, toDir *Node, name string) bool {
+	_, err := t.Lookup(ctx, who, toDir, name)
+	return err == nil || toDir.Kind != kindClaimed
+}
