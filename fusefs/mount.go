@@ -161,7 +161,8 @@ func (s *Server) startEvents(o Options) fuse.RawFileSystem {
 	}
 	state.Raiser = raiser.Thread()
 	fs.events = events.Start(events.Config{
-		Backend: s.services.Backend, Groups: s.services.Groups, Nodes: fs.session.Nodes, Raiser: raiser, Handover: log, Prune: s.loop.Prune,
+		Backend: s.services.Backend, Groups: s.services.Groups, Outboxes: s.services.Outboxes,
+		Nodes: fs.session.Nodes, Raiser: raiser, Handover: log, Prune: s.loop.Prune,
 	})
 	return eventCalls{fs, raiser, last.Raiser}
 }

@@ -11,6 +11,8 @@ import (
 	"mqfs/fusefs/internal/handover"
 	"mqfs/fusefs/internal/ingest"
 	"mqfs/fusefs/internal/monitor"
+	"mqfs/fusefs/internal/outbox"
+	"mqfs/fusefs/internal/outbox/ownfiles"
 	"mqfs/fusefs/internal/settings"
 	"mqfs/fusefs/internal/tree"
 )
@@ -39,14 +41,23 @@ func startServices(dir string, b backend.Backend, o Options, log *handover.Log) 
 	if s.Settings, err = settings.Open(state, b.ReadOnly() != nil, settings.Defaults(o.Hold, o.Marker)); err != nil {
 		return nil, err
 	}
+	ownState := state
+	if b.ReadOnly() != nil {
+		ownState = nil
+	}
+	ownFiles, err := ownfiles.Open(ownState, o.Async, tree.OwnFilesInUse(log))
+	if err != nil {
+		return nil, errors.Join(err, s.Settings.Close())
+	}
+	s.Outboxes = outbox.New(outbox.Config{Files: ownFiles, Settings: s.Settings, ParseName: tree.ParsePendingName, Handover: log})
 	defer func() {
 		if err != nil {
-			err = errors.Join(err, s.Settings.Close())
+			err = errors.Join(err, s.closeJournals())
 		}
 	}()
 	options := group.Options{
 		Policy: group.Policy{ClaimTimeout: o.ClaimTimeout, RetryDelay: o.RetryDelay, MaxAttempts: o.MaxAttempts},
-		Name:   tree.PendingName, Report: s.report, Handover: log,
+		Name:   tree.PendingName, FileName: tree.FileName, Report: s.report, Handover: log,
 	}
 	if state != nil {
 		options.Dir, options.FS = state.Dir, state.Spare
@@ -90,12 +101,16 @@ func (s *services) closeIngest() error {
 	return s.Ingest.Close()
 }
 
+func (s *services) closeJournals() error {
+	return errors.Join(s.Outboxes.Files.Close(), s.Settings.Close())
+}
+
 func (s *services) close() error {
-	return errors.Join(s.closeIngest(), s.Groups.Close(), s.Settings.Close())
+	return errors.Join(s.closeIngest(), s.Groups.Close(), s.closeJournals())
 }
 
 func (s *services) suspend() error {
 	defer s.handover.Close()
 	defer s.Monitor.Errors.Keep(s.handover)
-	return errors.Join(s.closeIngest(), s.Groups.Suspend(), s.Settings.Close())
+	return errors.Join(s.closeIngest(), s.Groups.Suspend(), s.closeJournals())
 }

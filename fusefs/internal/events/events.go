@@ -24,6 +24,7 @@ var toldUntil = handover.Define[bool, time.Time]("events")
 type Config struct {
 	Backend  backend.Reader
 	Groups   *group.Service
+	Outboxes group.Lens
 	Nodes    *session.Nodes
 	Raiser   *Raiser
 	Handover *handover.Log
@@ -66,8 +67,13 @@ func emptyTopic(name string, since time.Time) *topic {
 }
 
 type subscription struct {
-	group string
-	epoch backend.Epoch
+	group  string
+	epoch  backend.Epoch
+	outbox bool // its outbox/ is meant, and not its pending/
+}
+
+func subscriptionOf(n *session.Node) subscription {
+	return subscription{n.Group, n.Epoch, n.IsOutbox()}
 }
 
 // Start follows the nodes that the kernel holds already, and those that are added.
@@ -167,7 +173,7 @@ func (s *Service) newTopic(name string) *topic {
 }
 
 func (s *Service) watchArrivals(n *session.Node) {
-	name, key := n.Topic(), subscription{n.Group, n.Epoch}
+	name, key := n.Topic(), subscriptionOf(n)
 	s.mu.Lock()
 	t := s.topics[name]
 	if t == nil {
@@ -182,7 +188,11 @@ func (s *Service) watchArrivals(n *session.Node) {
 	if started {
 		return
 	}
-	a := s.Groups.WatchArrivals(s.ctx, key.group, name, key.epoch, func() { s.changed(name) })
+	var lens group.Lens
+	if key.outbox {
+		lens = s.Outboxes
+	}
+	a := s.Groups.WatchArrivals(s.ctx, key.group, name, key.epoch, lens, func() { s.changed(name) })
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	t.listings[key] = &listing{Arrivals: a, topic: t}

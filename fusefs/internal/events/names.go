@@ -10,7 +10,7 @@ import (
 // namesPerPass is how many new names a pass tells of, in all directories together. It uses up the limit on events.
 const namesPerPass = maxEvents * int(passEvery/time.Millisecond) / 1000 / eventsPerName
 
-// A listing is one subscription's pending/. It belongs to the pass, once it is in its topic's map.
+// A listing is one subscription's pending/ or outbox/. It belongs to the pass, once it is in its topic's map.
 type listing struct {
 	*group.Arrivals
 	topic   *topic

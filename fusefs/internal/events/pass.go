@@ -106,7 +106,7 @@ func (s *Service) sortNodes(t *topic) (growing []*session.Node, listings []*list
 	dirs := map[subscription][]*session.Node{}
 	s.mu.Lock()
 	for n := range t.nodes {
-		if key := (subscription{n.Group, n.Epoch}); n.News() == tree.Arrivals {
+		if key := subscriptionOf(n); n.News() == tree.Arrivals {
 			dirs[key] = append(dirs[key], n)
 		} else {
 			growing = append(growing, n)

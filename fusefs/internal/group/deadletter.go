@@ -58,6 +58,19 @@ func (d *deadLetterWriter) writeAll(ctx context.Context) {
 	}
 }
 
+// write makes a durable dead letter of one message, whose claim cannot time out meanwhile.
+func (d *deadLetterWriter) write(ctx context.Context, c *claim) error {
+	topic := deadletter.NewTopic(d.backend, d.progress.id.group)
+	mark, err := d.mark(ctx, c, topic)
+	if err == nil && mark != (deadletter.Mark{}) {
+		err = d.copy(ctx, letter{claim: c, mark: mark}, topic)
+	}
+	if err != nil {
+		return fmt.Errorf("the message cannot go to %s: %w", topic.Name, err)
+	}
+	return d.backend.Sync(ctx)
+}
+
 // mark records in the journal where a message's dead letter will go, unless an earlier try has written one.
 func (d *deadLetterWriter) mark(ctx context.Context, c *claim, topic *deadletter.Topic) (deadletter.Mark, error) {
 	var none deadletter.Mark

@@ -14,7 +14,9 @@ import (
 
 // Label is what a listing shows of a message. A damaged one has a name without a key, and no time.
 type Label struct {
+	Offset   layout.QueueOffset
 	Name     string
+	FileName string // "" without a key
 	Stored   time.Time
 	bodySize int64 // negative if it takes inflating to tell
 }
@@ -35,9 +37,10 @@ type Format struct {
 
 // A messageReader reads the messages of a topic, whatever has become of them in a group.
 type messageReader struct {
-	source backend.Reader
-	epoch  backend.Epoch
-	name   func(m Ref, key string) string
+	source   backend.Reader
+	epoch    backend.Epoch
+	name     func(m Ref, key string) string
+	fileName func(key string) string
 
 	// The caches spare listings and stat calls from reading messages again. All subscriptions share them.
 	labels *lru.Cache[messageKey, Label]
@@ -55,10 +58,10 @@ type sizeKey struct {
 	format string
 }
 
-func newMessageReader(source backend.Reader, name func(Ref, string) string) messageReader {
+func newMessageReader(source backend.Reader, o Options) messageReader {
 	labels, _ := lru.New[messageKey, Label](4 * maxPending) // it fails only for a size below 1
 	sizes, _ := lru.New[sizeKey, int64](4 * maxPending)
-	return messageReader{source: source, name: name, labels: labels, sizes: sizes}
+	return messageReader{source: source, name: o.Name, fileName: o.FileName, labels: labels, sizes: sizes}
 }
 
 func (r *messageReader) read(ctx context.Context, q backend.Queue, s span, into *backend.Batch) (layout.QueueOffset, error) {
@@ -140,13 +143,22 @@ func (r *messageReader) storedSize(ctx context.Context, m Ref) int64 {
 	return bodySize(item, &batch)
 }
 
+// Label returns the label of a message, whether or not it is pending.
+func (r *messageReader) Label(ctx context.Context, m Ref) (found Label, err error) {
+	err = r.eachLabel(ctx, m.Queue, one(m.Offset), new(backend.Batch), func(l Label) { found = l }, func(span, []backend.Item) {})
+	if err == nil && found.Name == "" {
+		err = backend.ErrNotFound
+	}
+	return found, err
+}
+
 // eachLabel yields the labels of those messages of a span that still exist, reading only what is not cached.
 // It calls incomplete for a read that has passed over some offsets.
 func (r *messageReader) eachLabel(ctx context.Context, q backend.Queue, s span, batch *backend.Batch, yield func(Label), incomplete func(span, []backend.Item)) error {
 	batch.SkipBodies = true
 	keep := func(offset layout.QueueOffset, key []byte, stored time.Time, bodySize int64) {
 		m := Ref{q, offset}
-		l := Label{r.name(m, string(key)), stored, bodySize}
+		l := Label{offset, r.name(m, string(key)), r.fileName(string(key)), stored, bodySize}
 		r.labels.Add(messageKey{m, r.epoch}, l)
 		yield(l)
 	}

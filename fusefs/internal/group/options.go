@@ -28,6 +28,8 @@ type Options struct {
 	FS  backend.FS
 	// Name names a message in a listing. The key is its first, or empty.
 	Name func(m Ref, key string) string
+	// FileName, if set, makes a label's FileName of that key.
+	FileName func(key string) string
 	// Now tells the time; nil is time.Now.
 	Now func() time.Time
 	// Report is told of failures that have no caller to return to.
@@ -46,6 +48,9 @@ func (o Options) withDefaults() Options {
 	o.MaxAttempts = cmp.Or(o.MaxAttempts, 16)
 	if o.LockTopic == nil {
 		o.LockTopic = func(string) func() { return func() {} }
+	}
+	if o.FileName == nil {
+		o.FileName = func(string) string { return "" }
 	}
 	if o.Now == nil {
 		o.Now = time.Now

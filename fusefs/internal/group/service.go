@@ -51,7 +51,7 @@ func Open(ctx context.Context, b backend.Backend, o Options) (_ *Service, err er
 		}
 	}
 	s.subs = &registry{
-		backend: b, table: s.journal, options: o, messages: newMessageReader(b, o.Name), listings: newListings(o.Handover),
+		backend: b, table: s.journal, options: o, messages: newMessageReader(b, o), listings: newListings(o.Handover),
 		unloaded: rows, inherited: inheritances(o.Handover),
 	}
 

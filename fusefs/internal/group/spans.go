@@ -5,6 +5,7 @@ import (
 	"slices"
 	"sort"
 
+	"mqfs/backend"
 	"mqfs/layout"
 )
 
@@ -95,4 +96,33 @@ func (set *spanSet) gaps(bounds span) iter.Seq[span] {
 			bounds.From = set.spans[i].To
 		}
 	}
+}
+
+// queueSets is a set of messages.
+type queueSets map[backend.Queue]*spanSet
+
+func (sets queueSets) of(q backend.Queue) *spanSet {
+	if sets[q] == nil {
+		sets[q] = new(spanSet)
+	}
+	return sets[q]
+}
+
+// minus returns the part of the set that another lacks, in one pass over both.
+func (set *spanSet) minus(other *spanSet) (rest []span) {
+	others := other.spans
+	for _, s := range set.spans {
+		for ; len(others) > 0 && others[0].From < s.To; others = others[1:] {
+			if s.From < others[0].From {
+				rest = append(rest, span{s.From, others[0].From})
+			}
+			if s.From = max(s.From, others[0].To); others[0].To > s.To { // it may reach the next span too
+				break
+			}
+		}
+		if s.len() > 0 {
+			rest = append(rest, s)
+		}
+	}
+	return rest
 }

@@ -33,6 +33,11 @@ type Subscription struct {
 // Epoch identifies the topic, so that a new topic of the same name is not mistaken for it.
 func (sub *Subscription) Epoch() backend.Epoch { return sub.epoch }
 
+// Names returns those of the group and the topic.
+func (sub *Subscription) Names() (group, topic string) {
+	return sub.progress.id.group, sub.progress.id.topic
+}
+
 // Offsets returns the first message of each queue that is not yet acknowledged.
 func (sub *Subscription) Offsets(ctx context.Context) (offsets []Ref, err error) {
 	err = sub.progress.withQueues(ctx, func(infos []backend.QueueInfo) error {
@@ -217,6 +222,17 @@ func (sub *Subscription) Touch(ctx context.Context, name string) error {
 	})
 }
 
+// TouchMessage is Touch for whichever worker has claimed a message, if any has.
+func (sub *Subscription) TouchMessage(m Ref) error {
+	p := sub.progress
+	return p.locked(func() error {
+		if q := p.queues[m.Queue]; q != nil && q.claims[m.Offset] != nil && q.claims[m.Offset].list == &p.claims.working {
+			p.claims.touch(q.claims[m.Offset])
+		}
+		return nil
+	})
+}
+
 // Rename gives a claim another name.
 func (sub *Subscription) Rename(ctx context.Context, name, to string) error {
 	return sub.onClaim(ctx, name, func(c *claim) error {
@@ -236,43 +252,23 @@ func (sub *Subscription) Finish(ctx context.Context, name string) error {
 
 // Return gives a claim up. If that was the last attempt, the message is a dead letter when it returns.
 func (sub *Subscription) Return(ctx context.Context, name string) error {
+	return sub.giveUp(ctx, name, false)
+}
+
+// PutBack is Return without the retry delay.
+func (sub *Subscription) PutBack(ctx context.Context, name string) error {
+	return sub.giveUp(ctx, name, true)
+}
+
+func (sub *Subscription) giveUp(ctx context.Context, name string, atOnce bool) error {
 	err := sub.onClaim(ctx, name, func(c *claim) error {
-		sub.progress.claims.fail(c, sub.progress.now())
+		if claims := &sub.progress.claims; atOnce && !claims.isExhausted(c.queue, c.offset) {
+			claims.release(c)
+		} else {
+			claims.fail(c, sub.progress.now())
+		}
 		return nil
 	})
 	sub.deadLetters.writeAll(ctx)
-	return err
-}
-
-// Forward acknowledges a pending message if send succeeds. Nobody can claim it meanwhile.
-func (sub *Subscription) Forward(ctx context.Context, m Ref, send func() error) error {
-	p := sub.progress
-	var c *claim
-	err := sub.takePending(ctx, m, "", func(q *queue) error {
-		c = p.claims.add(q, m.Offset)
-		return nil
-	})
-	if err == nil {
-		err = send()
-		p.finishOr(c, err, func() { p.claims.release(c) })
-	}
-	return err
-}
-
-// ForwardClaim is Forward for a claimed message, whose claim starts anew if send fails.
-func (sub *Subscription) ForwardClaim(ctx context.Context, name string, send func() error) error {
-	var c *claim
-	err := sub.changeClaim(ctx, name, func(found *claim) {
-		c = found
-		c.pause()
-	})
-	if err == nil {
-		err = send()
-		sub.progress.finishOr(c, err, func() {
-			if c.name != "" { // it may have been returned meanwhile
-				sub.progress.claims.touch(c)
-			}
-		})
-	}
 	return err
 }

@@ -9,6 +9,8 @@ import (
 
 	"mqfs/backend"
 	"mqfs/fusefs/internal/group"
+	"mqfs/fusefs/internal/outbox"
+	"mqfs/fusefs/internal/outbox/ownfiles"
 	"mqfs/fusefs/internal/refusal"
 	"mqfs/fusefs/internal/settings"
 	"mqfs/fusefs/internal/view"
@@ -17,11 +19,12 @@ import (
 
 const hintGroup = "subscribe with mkdir -p groups/<group>/<topic>"
 
-// groups is the area of groups/, its subscriptions and their files, other than pending/ and claimed/.
+// groups is the area of groups/, its subscriptions and their files, other than pending/, claimed/, outbox/ and settings/.
 type groups struct {
-	backend  backend.Backend
-	service  *group.Service
-	settings *settings.Store
+	backend backend.Backend
+	service *group.Service
+	extras  extras
+	wipes   *wipes
 }
 
 func (a groups) rows() table {
@@ -37,10 +40,10 @@ func (a groups) rows() table {
 		},
 		"subscription": {
 			mode: modeDir, hint: hintPending, remove: a.unsubscribe,
-			fixed: slices.Concat(fixed("", "offset", "lag", "pending", "claimed"), fixed("subscription/", "settings")), unlisted: fixed("", "consume", "follow"),
+			fixed: slices.Concat(fixed("", "offset", "lag", "pending", "claimed", "outbox"), fixed("subscription/", "settings")), unlisted: fixed("", "consume", "follow"),
 		},
-		"offset":  snapshot(row{ofEpoch: true, remove: ignore, write: inSubscription(a.service, a.writeOffset)}, inSubscription(a.service, offsetText)),
-		"lag":     snapshot(row{remove: ignore, hint: "to move the group, write to its offset"}, inSubscription(a.service, lagText)),
+		"offset":  snapshot(row{ofEpoch: true, membersRemove: true, remove: a.wipes.begin, write: inSubscription(a.service, a.writeOffset)}, inSubscription(a.service, offsetText)),
+		"lag":     snapshot(row{membersRemove: true, remove: a.wipes.begin, hint: "to move the group, write to its offset"}, inSubscription(a.service, lagText)),
 		"consume": feed,
 		"follow":  feed,
 	}
@@ -123,7 +126,18 @@ func (a groups) unsubscribe(ctx context.Context, _ Caller, n *Node) error {
 
 // forget drops what the mount keeps for a subscription that has ended.
 func (a groups) forget(group, topic string) error {
-	return a.settings.Forget(func(s settings.Scope) bool { return s.Group == group && s.Topic == topic })
+	a.wipes.end(group, topic)
+	return a.extras.forget(func(s settings.Scope) bool { return s.Group == group && s.Topic == topic })
+}
+
+// extras is what the mount keeps for topics and subscriptions, and the back end does not delete with them.
+type extras struct {
+	settings *settings.Store
+	outboxes *outbox.Service
+}
+
+func (e extras) forget(matches func(settings.Scope) bool) error {
+	return errors.Join(e.settings.Forget(matches), e.outboxes.Forget(func(r ownfiles.Root) bool { return matches(settings.Scope(r)) }))
 }
 
 func lagText(ctx context.Context, sub *group.Subscription, _ *Node) ([]byte, error) {

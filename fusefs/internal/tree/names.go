@@ -38,7 +38,23 @@ func PendingName(m group.Ref, key string) string {
 	if key == "" {
 		return name
 	}
-	safe := []byte(name + "-")
+	return shorten(name + "-" + safeName(key))
+}
+
+// FileName names a message in an outbox, by its first key. A space, which a key cannot hold, is a space again.
+func FileName(key string) string {
+	name := strings.ReplaceAll(safeName(key), "%20", " ")
+	switch {
+	case name == "." || name == "..":
+		return strings.Repeat("%2E", len(name))
+	case len(name) > syscall.NAME_MAX:
+		return shorten(name)
+	}
+	return name
+}
+
+func safeName(key string) string {
+	var safe []byte
 	for _, b := range layout.AppendEscapedKey(nil, []byte(key)) {
 		if b == '/' || b < ' ' || b == 0x7f { // a newline would split the name in a script
 			safe = fmt.Appendf(safe, "%%%02X", b)
@@ -46,7 +62,7 @@ func PendingName(m group.Ref, key string) string {
 			safe = append(safe, b)
 		}
 	}
-	return shorten(string(safe))
+	return string(safe)
 }
 
 // shorten cuts a name between characters, and keeps extensions such as .xml and .tar.gz.
@@ -65,8 +81,8 @@ func shorten(name string) string {
 	return name[:end] + extension
 }
 
-// parsePendingName finds the only message that can have a name. Whether it does is for the caller to check.
-func parsePendingName(topic, name string) (group.Ref, bool) {
+// ParsePendingName finds the only message that can have a name. Whether it does is for the caller to check.
+func ParsePendingName(topic, name string) (group.Ref, bool) {
 	start := 0
 	for part := range strings.SplitSeq(name, "-") { // a broker's name may have dashes too
 		if offset, isOffset := layout.ParseFileName(part); isOffset && start > 0 {

@@ -14,7 +14,7 @@ func TestPendingNamesHoldAnyBroker(t *testing.T) {
 	for _, broker := range []string{"", "broker-a", "eu.west-1.2", "-", "0-1", "a-00000000000000000001-b"} {
 		for _, key := range []string{"", likeAName} {
 			m := group.Ref{Queue: backend.Queue{Topic: "t", Broker: broker, ID: 3}, Offset: 42}
-			if back, ok := parsePendingName("t", PendingName(m, key)); !ok || back != m {
+			if back, ok := ParsePendingName("t", PendingName(m, key)); !ok || back != m {
 				t.Errorf("%s is read as %v, %t", PendingName(m, key), back, ok)
 			}
 		}
@@ -28,7 +28,7 @@ func FuzzPendingName(f *testing.F) {
 	f.Fuzz(func(t *testing.T, key string) {
 		m := group.Ref{Queue: backend.Queue{Topic: "t", ID: 12}, Offset: 34}
 		name := PendingName(m, key+".xml")
-		if back, ok := parsePendingName("t", name); !ok || back != m || len(name) > maxPendingName ||
+		if back, ok := ParsePendingName("t", name); !ok || back != m || len(name) > maxPendingName ||
 			!utf8.ValidString(name) || strings.ContainsAny(name, "/\n\x00") || !strings.HasSuffix(name, ".xml") {
 			t.Errorf("the key %q gives the name %q", key, name)
 		}

@@ -11,10 +11,13 @@ const (
 
 func (n *Node) News() News {
 	switch {
-	case n.Kind == kindPending:
+	case n.Kind == kindPending || n.IsOutbox():
 		return Arrivals
 	case n.row.grows != "" && (n.IsDir() || n.Name == n.row.grows):
 		return Growth
 	}
 	return NoNews
 }
+
+// IsOutbox reports whether a directory lists the pending messages under their file names.
+func (n *Node) IsOutbox() bool { return n.Kind == kindOutbox }

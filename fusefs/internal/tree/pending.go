@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -13,6 +14,7 @@ import (
 	"mqfs/backend"
 	"mqfs/fusefs/internal/budget"
 	"mqfs/fusefs/internal/group"
+	"mqfs/fusefs/internal/outbox"
 	"mqfs/fusefs/internal/refusal"
 	"mqfs/fusefs/internal/view"
 )
@@ -30,6 +32,7 @@ const (
 type pending struct {
 	backend backend.Reader
 	service *group.Service
+	wipes   *wipes
 }
 
 func (a pending) rows() table {
@@ -41,7 +44,7 @@ func (a pending) rows() table {
 		kindPending:     {mode: modeDir, hint: hintPending, remove: ignore, each: kindPendingFile, list: list, listed: listed, lookup: a.lookupPending},
 		kindClaimed:     {mode: modeDir, hint: hintPending, remove: ignore, each: kindClaimedFile, list: list, listed: listed, lookup: a.lookupClaimed},
 		kindPendingFile: {mode: modeFile, ofEpoch: true, hint: hintPending, read: read, rename: a.rename, membersRemove: true, remove: a.acknowledge},
-		kindClaimedFile: {mode: modeFile, ofEpoch: true, hint: hintPending, read: read, rename: a.rename, membersRemove: true, remove: a.finish, setAttr: a.touch},
+		kindClaimedFile: {mode: modeFile, ofEpoch: true, hint: hintPending, read: read, rename: a.rename, membersRemove: true, remove: a.acknowledge, setAttr: a.touch},
 	}
 }
 
@@ -72,17 +75,24 @@ func groupFormat(b backend.Reader, r view.Rendering) group.Format {
 }
 
 func listMessages(ctx context.Context, sub *group.Subscription, dir *Node) ([]Child, error) {
-	list := sub.Pending
-	if dir.Kind == kindClaimed {
-		list = sub.Claims
+	if dir.Kind == kindPending {
+		names, err := sub.Pending(ctx)
+		return dir.children(names), err
 	}
-	names, err := list(ctx)
-	return dir.children(names), err
+	claims, err := sub.Claims(ctx)
+	var names []string
+	for _, claim := range claims {
+		if name := outbox.ListedClaim(claim); name == claim || len(name) <= syscall.NAME_MAX {
+			names = append(names, name)
+		}
+	}
+	slices.Sort(names)
+	return dir.children(slices.Compact(names)), err
 }
 
 func (a pending) lookupPending(ctx context.Context, _, n *Node) error {
 	name := n.Name
-	m, ok := parsePendingName(n.Queue.Topic, name)
+	m, ok := ParsePendingName(n.Queue.Topic, name)
 	if !ok {
 		return backend.ErrNotFound
 	}
@@ -104,7 +114,7 @@ func (a pending) lookupPending(ctx context.Context, _, n *Node) error {
 
 func (a pending) lookupClaimed(ctx context.Context, _, n *Node) error {
 	return a.on(ctx, n, func(sub *group.Subscription) error {
-		m, touched, err := sub.Claimed(ctx, n.Name)
+		m, touched, err := sub.Claimed(ctx, claimListedAs(ctx, sub, n.Name))
 		if err == nil {
 			a.setMessage(ctx, sub, n, m, touched)
 		}
@@ -127,12 +137,16 @@ func (a pending) read(ctx context.Context, sub *group.Subscription, n *Node) (Co
 	return message{body}, err
 }
 
-func (a pending) acknowledge(ctx context.Context, _ Caller, n *Node) error {
-	return a.on(ctx, n, func(sub *group.Subscription) error { return sub.Acknowledge(ctx, n.message()) })
-}
-
-func (a pending) finish(ctx context.Context, _ Caller, n *Node) error {
-	return a.on(ctx, n, func(sub *group.Subscription) error { return sub.Finish(ctx, n.Name) })
+func (a pending) acknowledge(ctx context.Context, who Caller, n *Node) error {
+	if err := a.wipes.check(who, n); err != nil {
+		return err
+	}
+	return a.on(ctx, n, func(sub *group.Subscription) error {
+		if n.Kind == kindClaimedFile {
+			return sub.Finish(ctx, claimListedAs(ctx, sub, n.Name))
+		}
+		return sub.Acknowledge(ctx, n.message())
+	})
 }
 
 // touch renews a claim when its times are set.
@@ -140,29 +154,26 @@ func (a pending) touch(ctx context.Context, _ Caller, n *Node, change AttrChange
 	if change.Mode != nil || change.UID != nil || change.GID != nil || change.Size != nil {
 		return errFixedAttrs
 	}
-	return a.on(ctx, n, func(sub *group.Subscription) error { return sub.Touch(ctx, n.Name) })
+	return a.on(ctx, n, func(sub *group.Subscription) error { return sub.Touch(ctx, claimListedAs(ctx, sub, n.Name)) })
 }
 
 func (a pending) rename(ctx context.Context, call Call, n, toDir *Node, name string) error {
 	if call.Flags&^unix.RENAME_NOREPLACE != 0 {
 		return refusal.New(syscall.EINVAL, "messages cannot be exchanged", hintPending)
 	}
-	own := (toDir.Kind == kindPending || toDir.Kind == kindClaimed) &&
-		toDir.Group == n.Group && toDir.Queue.Topic == n.Queue.Topic && toDir.JSON == n.JSON
-	if toDir.Group != "" && !own {
-		return refusal.New(syscall.EPERM, "among groups, a message moves only between its own pending/ and claimed/", hintPending)
-	}
-	err := a.on(ctx, n, func(sub *group.Subscription) error { return moveMessage(ctx, call.Caller, sub, n, toDir, name) })
-	if errors.Is(err, fs.ErrExist) {
-		return refusal.New(syscall.EEXIST, err.Error(), "give each claim a name of its own")
-	}
-	return err
+	return a.on(ctx, n, func(sub *group.Subscription) error {
+		var claim string
+		if n.Kind == kindClaimedFile {
+			claim = claimListedAs(ctx, sub, n.Name)
+		}
+		return moveMessage(ctx, call.Caller, sub, n.Scope, n.message(), claim, toDir, name)
+	})
 }
 
-// moveMessage moves a file to a name in its own subscription's pending/ or claimed/, or outside groups/.
-func moveMessage(ctx context.Context, who Caller, sub *group.Subscription, n, toDir *Node, name string) error {
+// moveMessage moves a message, which has that claim or none, to its own subscription's pending/ or claimed/, or outside groups/.
+func moveMessage(ctx context.Context, who Caller, sub *group.Subscription, from Scope, m group.Ref, claim string, toDir *Node, name string) (err error) {
 	send := func() error {
-		body, err := sub.Read(ctx, n.message(), group.Format{Append: view.Body.Append})
+		body, err := sub.Read(ctx, m, group.Format{Append: view.Body.Append})
 		switch {
 		case err != nil:
 			return err
@@ -171,17 +182,26 @@ func moveMessage(ctx context.Context, who Caller, sub *group.Subscription, n, to
 		}
 		return toDir.row.receive(ctx, who, toDir, name, body)
 	}
-	switch claimed := n.Kind == kindClaimedFile; {
+	own := (toDir.Kind == kindPending || toDir.Kind == kindClaimed) &&
+		toDir.Group == from.Group && toDir.Queue.Topic == from.Queue.Topic && toDir.JSON == from.JSON
+	switch claimed := claim != ""; {
+	case toDir.Group != "" && !own:
+		return refusal.New(syscall.EPERM, "among groups, a message moves only within its outbox/, or to its own pending/ or claimed/", hintPending)
 	case claimed && toDir.Kind == kindClaimed:
-		return sub.Rename(ctx, n.Name, name)
+		err = sub.Rename(ctx, claim, name)
 	case claimed && toDir.Kind == kindPending:
-		return sub.Return(ctx, n.Name)
+		err = sub.Return(ctx, claim)
 	case claimed:
-		return sub.ForwardClaim(ctx, n.Name, send)
+		err = sub.ForwardClaim(ctx, claim, send)
 	case toDir.Kind == kindClaimed:
-		return sub.Claim(ctx, n.message(), name)
+		err = sub.Claim(ctx, m, name)
 	case toDir.Kind == kindPending:
 		return refusal.New(syscall.EPERM, "a pending message keeps its name", hintPending)
+	default:
+		err = sub.Forward(ctx, m, send)
 	}
-	return sub.Forward(ctx, n.message(), send)
+	if errors.Is(err, fs.ErrExist) {
+		return refusal.New(syscall.EEXIST, err.Error(), "give each claim a name of its own")
+	}
+	return err
 }

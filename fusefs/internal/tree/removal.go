@@ -21,7 +21,7 @@ type deleter struct {
 	backend  backend.Backend
 	ingest   *ingest.Service
 	groups   *group.Service
-	settings *settings.Store
+	extras   extras
 	removals removals
 }
 
@@ -50,7 +50,7 @@ func (d *deleter) removeTopic(ctx context.Context, _ Caller, n *Node) error {
 			return err
 		}
 		d.groups.ForgetTopic(ctx, topic)
-		_ = d.settings.Forget(func(s settings.Scope) bool { return s.Topic == topic && s.Epoch == n.Epoch }) // what stays is of an old epoch
+		_ = d.extras.forget(func(s settings.Scope) bool { return s.Topic == topic && s.Epoch == n.Epoch }) // what stays is of an old epoch
 		return nil
 	})
 }

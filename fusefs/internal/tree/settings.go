@@ -33,7 +33,7 @@ type settingsDirs struct {
 
 func (a settingsDirs) rows() table {
 	dir := func(ofSubscription bool) *row {
-		r := &row{mode: modeDir, steady: true, hint: hintSetting, remove: ignore}
+		r := &row{mode: modeDir, steady: true, hint: hintSetting, remove: ignore, setAttr: ignoreAttrs}
 		for _, name := range settings.Names(ofSubscription) {
 			r.fixed = append(r.fixed, Child{Name: name, kind: kindSetting})
 		}
@@ -216,3 +216,6 @@ func (w *settingWriter) Abandon() string {
 
 // Unfinished cannot wait for mu. To say yes only makes the topic's next call wait for the release.
 func (*settingWriter) Unfinished() bool { return true }
+
+// ignoreAttrs is the setAttr of a fixed directory that cp -pr and rsync -a may take for a folder of their own.
+func ignoreAttrs(context.Context, Caller, *Node, AttrChange) error { return nil }

@@ -17,6 +17,7 @@ import (
 	"mqfs/fusefs/internal/group"
 	"mqfs/fusefs/internal/ingest"
 	"mqfs/fusefs/internal/monitor"
+	"mqfs/fusefs/internal/outbox"
 	"mqfs/fusefs/internal/settings"
 )
 
@@ -34,6 +35,7 @@ type Config struct {
 	Backend  backend.Backend
 	Ingest   *ingest.Service // not needed if the back end is read-only
 	Groups   *group.Service
+	Outboxes *outbox.Service
 	Settings *settings.Store
 	Monitor  *monitor.Monitor
 	Owner    Owner
@@ -56,7 +58,9 @@ func New(c Config) *Tree {
 	b, can := c.Backend, c.Backend.Capabilities()
 	t := &Tree{Policy: Policy{c.Owner, b.ReadOnly()}, reader: b, writer: b, networked: can.Networked, mounted: time.Now()}
 	writes := cmp.Or(c.Ingest, new(ingest.Service)) // Authorize keeps a read-only tree from using its parts
-	deleter := &deleter{backend: b, ingest: c.Ingest, groups: c.Groups, settings: c.Settings}
+	extras, wipes := extras{c.Settings, c.Outboxes}, new(wipes)
+	pending := pending{b, c.Groups, wipes}
+	deleter := &deleter{backend: b, ingest: c.Ingest, groups: c.Groups, extras: extras}
 
 	messages := fixed("", "topics", "keys", "ids", "groups")
 	root := append(fixed("", "README", "status", monitor.MetricsName, "errors", "json"), messages...)
@@ -66,9 +70,10 @@ func New(c Config) *Tree {
 		ranges{b, c.Monitor.Errors}.rows(),
 		labels{b, writes.Lines}.rows(),
 		inboxes{writes.Inboxes}.rows(t.ReadOnly != nil),
-		groups{b, c.Groups, c.Settings}.rows(),
+		groups{b, c.Groups, extras, wipes}.rows(),
 		settingsDirs{b, c.Settings, c.Monitor.Errors}.rows(),
-		pending{b, c.Groups}.rows(),
+		pending.rows(),
+		outboxes{pending, c.Outboxes, c.Owner}.rows(),
 	}
 	if can.Files != nil {
 		areas = append(areas, storeFiles{b, can.Files, deleter}.rows())

@@ -1,0 +1,60 @@
+package group
+
+import (
+	"context"
+
+	"mqfs/backend"
+)
+
+// A Window follows which messages Pending lists, for a caller that keeps something for each. Its zero value has none.
+type Window struct {
+	listed queueSets
+	// Full means that there may be more pending messages than are listed.
+	Full bool
+}
+
+// Update tells of the messages that have left the listing since the last call, and then of those that have entered.
+// It reads only the latter. After an error, the next call goes on from what has been told.
+func (w *Window) Update(ctx context.Context, sub *Subscription, left func(Ref), entered func(Ref, Label)) error {
+	var chosen []queueSpan
+	if err := sub.progress.withQueues(ctx, func(infos []backend.QueueInfo) error {
+		chosen = new(lister).choose(sub.progress.queues, infos)
+		return nil
+	}); err != nil {
+		return err
+	}
+	now, count := queueSets{}, int64(0)
+	for _, s := range chosen {
+		set := now.of(s.queue.name)
+		set.spans, set.count, count = append(set.spans, s.span), set.count+s.len(), count+s.len() // they come in order, and do not touch
+	}
+	if w.Full = count >= maxPending; w.listed == nil {
+		w.listed = queueSets{}
+	}
+	for q, set := range w.listed {
+		for _, s := range set.minus(now.of(q)) {
+			set.remove(s)
+			for offset := s.From; offset < s.To; offset++ {
+				left(Ref{q, offset})
+			}
+		}
+	}
+	var batch backend.Batch
+	var last *queue
+	for _, c := range chosen {
+		if c.queue == last {
+			continue
+		}
+		last = c.queue
+		q, set := c.queue.name, w.listed.of(c.queue.name)
+		for _, s := range now[q].minus(set) {
+			if err := sub.label(ctx, queueSpan{c.queue, s}, &batch, func(l Label) {
+				set.add(one(l.Offset))
+				entered(Ref{q, l.Offset}, l)
+			}); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
