@@ -36,6 +36,8 @@ type Options struct {
 	RetryDelay time.Duration
 	// MaxAttempts is how often a message may be claimed before it is a dead letter; 0 is 16.
 	MaxAttempts int
+	// ExactSizes gives every file of messages its size on a read-only store or a cluster too, at the cost of a first scan.
+	ExactSizes bool
 	// Group, if set, is the id of a Unix group whose members may produce, read and consume.
 	Group *uint32
 	// KernelOptions go to the kernel with the mount. Each must pass CheckKernelOption.
