@@ -94,7 +94,7 @@ func (fs *fileSystem) Unlink(_ <-chan struct{}, in *fuse.InHeader, name string) 
 			return err
 		}
 		fs.session.Releases.Await(n) // it may have to be empty
-		if err := fs.tree.Remove(fs.ctx, who, n); err != nil {
+		if err := fs.tree.Remove(fs.session.Call(fs.ctx, 0, in.Unique), who, n); err != nil {
 			return err
 		}
 		if other := n.AlsoIn(); other != "" {

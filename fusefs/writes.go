@@ -49,6 +49,14 @@ func (fs *fileSystem) Write(_ <-chan struct{}, in *fuse.WriteIn, data []byte) (u
 	})
 }
 
+// flush serves one close, by a thread, of an open that has a Writer.
+func (fs *fileSystem) flush(h *session.Handle, thread uint32) error {
+	if w, ok := h.Writer.(tree.SparseWriter); ok {
+		w.ClosedBy(thread)
+	}
+	return h.Writer.Flush(fs.ctx)
+}
+
 func (fs *fileSystem) SetAttr(_ <-chan struct{}, in *fuse.SetAttrIn, out *fuse.AttrOut) fuse.Status {
 	return fs.gate.onName(&in.InHeader, "", func(n *session.Node, who tree.Caller) error {
 		change := tree.AttrChange{Mode: given(in.GetMode()), UID: given(in.GetUID()), GID: given(in.GetGID()), ModTime: given(in.GetMTime())}

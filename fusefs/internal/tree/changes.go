@@ -13,6 +13,14 @@ type AttrChange struct {
 	Through        Writer // the open that an ftruncate names
 }
 
+// A SparseWriter is the Writer of a file that can be sized first and filled in later, also through a shared mapping.
+type SparseWriter interface {
+	// WritePages takes what the kernel writes back from a mapping.
+	WritePages(p []byte, off int64) error
+	// ClosedBy comes before each Flush, while that thread waits. If the thread is dying, it may have left parts unwritten.
+	ClosedBy(thread uint32)
+}
+
 // SetAttr changes nothing on a file that only takes messages, but succeeds so that cp -p and the like can finish.
 func (t *Tree) SetAttr(ctx context.Context, who Caller, n *Node, change AttrChange) error {
 	if err := t.Authorize(who, n, OpSetAttr); err != nil || n.row.setAttr == nil {
