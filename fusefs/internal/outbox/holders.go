@@ -96,7 +96,7 @@ func (hs *holders) spend(key nameKey, at time.Time) {
 	defer hs.mu.Unlock()
 	hs.spent = append(hs.spent, spentName{key, at})
 	for ; len(hs.spent) > maxRecent || at.Sub(hs.spent[0].at) > replayWindow; hs.spent = hs.spent[1:] {
-		if h, _ := hs.Peek(hs.spent[0].nameKey); h.TookAt.Equal(hs.spent[0].at) {
+		if h, _ := hs.Peek(hs.spent[0].nameKey); h.Alone && h.TookAt.Equal(hs.spent[0].at) {
 			hs.Remove(hs.spent[0].nameKey)
 		}
 	}
@@ -146,9 +146,9 @@ func (b Box) NoteRead(ctx context.Context, m group.Ref) {
 		return
 	}
 	key := nameKey{b.Root, l.FileName}
-	if h := b.holders.of(key, m); !h.Read {
+	if h := b.holders.of(key, m); !h.Read || h.Alone {
 		if holder, err := b.holder(ctx, l.FileName); err == nil && holder == m {
-			h.Read = true
+			h.Read, h.Alone = true, false // if it was taken, it has come back
 			b.holders.put(key, h)
 		}
 	}

@@ -183,6 +183,7 @@ func (m *model) moved(e Entry, from, to string) {
 	case claimed:
 		m.claims[e.Message] = to
 		delete(m.guarded, e.Message)
+		delete(m.read, e.Message) // if it comes back, that was long ago
 	}
 }
 

@@ -80,7 +80,7 @@ func (r *rig) send(queue int32, key string) group.Ref {
 	r.must(err)
 	m := backend.Message{Body: []byte("body")}
 	if key != "" {
-		m.Properties = m.Properties.Append(layout.PropKeys, []byte(key))
+		m.Properties = m.Properties.Append([]byte(layout.PropKeys), []byte(key))
 	}
 	_, err = r.store.Append(ctx, q, 0, []backend.Message{m})
 	r.must(err)
