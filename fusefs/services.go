@@ -32,6 +32,7 @@ func startServices(dir string, b backend.Backend, o Options, log *handover.Log) 
 	errorLog.Inherit(log)
 	s := &services{handover: log, Config: tree.Config{
 		Backend: b, Readme: readme, Queues: o.Queues,
+		Sizing:  tree.Sizing{Exact: o.ExactSizes, Handover: log},
 		Owner:   tree.Owner{UID: uint32(os.Geteuid()), GID: uint32(os.Getegid())},
 		Monitor: &monitor.Monitor{Backend: b, Errors: errorLog, MountPoint: dir, Async: o.Async},
 	}}

@@ -39,6 +39,7 @@ type Config struct {
 	Settings *settings.Store
 	Monitor  *monitor.Monitor
 	Owner    Owner
+	Sizing   Sizing
 	Readme   []byte
 	Queues   int // of a new topic; 0 is 1
 }
@@ -87,6 +88,7 @@ func New(c Config) *Tree {
 	for _, rows := range areas {
 		maps.Copy(t.rows, rows)
 	}
+	t.rows.serveViews(b, c.Sizing)
 	return t
 }
 
