@@ -3,6 +3,7 @@ package fusefs
 import (
 	"errors"
 	"syscall"
+	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 
@@ -42,8 +43,20 @@ func (fs *fileSystem) enter(in *fuse.InHeader, dir *session.Node, found *tree.No
 	if !fs.tree.Shared || dir.ID != session.RootID {
 		out.SetEntryTimeout(cache)
 	}
-	out.SetAttrTimeout(fs.stat(in, n, &out.Attr))
+	out.SetAttrTimeout(fs.statAsOwn(in, n, &out.Attr))
 	return n
+}
+
+// statAsOwn is stat for the answer to a lookup or a change. In a shared mount, it gives a folder of an inbox to the caller.
+//
+// cp -p sets a folder's mode through its ACL. The kernel refuses that, without asking, unless the caller is the owner that it
+// last heard of. Otherwise it says that there are no ACLs, and cp uses chmod. A program's stat asks again, and gets the truth.
+func (fs *fileSystem) statAsOwn(in *fuse.InHeader, n *session.Node, out *fuse.Attr) time.Duration {
+	cache := fs.stat(in, n, out)
+	if fs.tree.Shared && n.IsInboxFolder() && out.Uid != in.Uid {
+		out.Uid, cache = in.Uid, 0
+	}
+	return cache
 }
 
 func (fs *fileSystem) Forget(id, lookups uint64) {
@@ -127,8 +140,25 @@ func (fs *fileSystem) Rename(_ <-chan struct{}, in *fuse.RenameIn, name, newName
 	})
 }
 
-func (fs *fileSystem) Link(_ <-chan struct{}, in *fuse.LinkIn, name string, _ *fuse.EntryOut) fuse.Status {
-	return fs.unsupported(&in.InHeader, name, tree.OpLink)
+func (fs *fileSystem) Link(_ <-chan struct{}, in *fuse.LinkIn, name string, out *fuse.EntryOut) fuse.Status {
+	return fs.gate.onName(&in.InHeader, name, func(dir *session.Node, who tree.Caller) error {
+		n := fs.session.Nodes.Get(in.Oldnodeid)
+		if n == nil {
+			return backend.ErrGone
+		}
+		fs.session.Releases.Await(n.Node)
+		fs.session.Releases.Await(dir.Node)
+		err := fs.tree.Link(fs.session.Call(fs.ctx, 0, in.Unique), who, n.Node, dir.Node, name)
+		// The kernel found no such name, so one that is there now is this request's.
+		if err != nil && (!errors.Is(err, syscall.EEXIST) || !fs.backlog.requests[in.Unique]) {
+			return err
+		}
+		made, err := fs.tree.Lookup(fs.ctx, who, dir.Node, name)
+		if err == nil {
+			fs.enter(&in.InHeader, dir, made, out)
+		}
+		return err
+	})
 }
 
 func (fs *fileSystem) Symlink(_ <-chan struct{}, in *fuse.InHeader, _, name string, _ *fuse.EntryOut) fuse.Status {

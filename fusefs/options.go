@@ -37,7 +37,7 @@ func protocolOptions(fs *fileSystem) *fuse.MountOptions {
 		DisableReadDirPlus: true,
 		DisableXAttrs:      true,
 		EnableLocks:        true,
-		ExtraCapabilities:  fuse.CAP_ATOMIC_O_TRUNC,
+		ExtraCapabilities:  fuse.CAP_ATOMIC_O_TRUNC | fuse.CAP_DIRECT_IO_ALLOW_MMAP,
 		// Read-ahead for sendfile must find the end of a file in order, or it pads the file with zeros.
 		SyncRead:     true,
 		PanicHandler: fs.panicked,

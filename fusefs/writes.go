@@ -6,6 +6,7 @@ import (
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 
+	"mqfs/fusefs/internal/refusal"
 	"mqfs/fusefs/internal/session"
 	"mqfs/fusefs/internal/tree"
 )
@@ -35,6 +36,12 @@ func (fs *fileSystem) Write(_ <-chan struct{}, in *fuse.WriteIn, data []byte) (u
 	return uint32(len(data)), fs.gate.onHandle(in.Fh, func(h *session.Handle) error {
 		if h.Writer == nil { // opened as touch does
 			return fs.tree.Authorize(h.Caller, h.Node.Node, tree.OpWrite)
+		}
+		if in.WriteFlags&fuse.WRITE_CACHE != 0 {
+			if w, ok := h.Writer.(tree.SparseWriter); ok {
+				return w.WritePages(data, int64(in.Offset))
+			}
+			return refusal.New(syscall.ENODEV, "only a file in an inbox can be changed through a mapping", "use write")
 		}
 		fs.session.Releases.Await(h.Node.Node) // the last line of an open that was closed before comes first
 		offset := int64(in.Offset)
@@ -70,7 +77,7 @@ func (fs *fileSystem) SetAttr(_ <-chan struct{}, in *fuse.SetAttrIn, out *fuse.A
 		}
 		err := fs.tree.SetAttr(fs.ctx, who, n.Node, change)
 		if err == nil {
-			out.SetTimeout(fs.stat(&in.InHeader, n, &out.Attr))
+			out.SetTimeout(fs.statAsOwn(&in.InHeader, n, &out.Attr))
 		}
 		return err
 	})

@@ -119,6 +119,32 @@ func (d *Draft) ReadAt(p []byte, off int64) (n int, err error) {
 	return n, err
 }
 
+// Clone returns an unsaved draft with the same bytes.
+func (d *Draft) Clone() (*Draft, error) {
+	clone := &Draft{storage: d.storage}
+	buffer := make([]byte, min(d.size, checksumChunk))
+	for clone.size < d.size {
+		part := buffer[:min(d.size-clone.size, checksumChunk)]
+		_, err := d.ReadAt(part, clone.size)
+		if err == nil {
+			err = clone.WriteAt(part, clone.size)
+		}
+		if err == nil && clone.summed == d.summed && clone.crc != d.crc { // or the copy would give damage a new checksum
+			err = errDamaged
+		}
+		if err != nil {
+			clone.Free()
+			return nil, err
+		}
+	}
+	return clone, nil
+}
+
+// Resembles reports whether two drafts have the same size and, as far as both know it, the same checksum.
+func (d *Draft) Resembles(other *Draft) bool {
+	return d.size == other.size && (d.summed != other.summed || d.crc == other.crc)
+}
+
 // prepare readies the draft to change from an offset on, and to have that size.
 func (d *Draft) prepare(from, size int64) error {
 	var err error
@@ -159,13 +185,13 @@ func (d *Draft) growMemory(size int64) bool {
 	return true
 }
 
-// PrepareHeld readies a draft that has a Location to be saved with those attributes.
+// PrepareHeld readies a draft that has a Location to be saved with those attributes and that Since.
 // It may stay for good, so all of its memory counts against the budget, or it moves to a file.
-func (d *Draft) PrepareHeld(attr Attr) error {
+func (d *Draft) PrepareHeld(attr Attr, since int64) error {
 	if d.Location == nil || d.Saved() {
 		return nil
 	}
-	d.Location = d.Location.with(attr)
+	d.Location = d.Location.with(attr, since)
 	if d.file != "" || d.size == 0 {
 		return nil
 	}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 	"net/url"
+	"time"
 
 	"mqfs/backend"
 	"mqfs/fusefs/internal/producer"
@@ -34,6 +35,18 @@ func (s *Store) Send(d *Draft, to *producer.Destination) error {
 		return err
 	}
 	return nil
+}
+
+// Sent says where the message of a draft that is published from now on will be. It is nil for one that has no id.
+func (d *Draft) Sent(to *producer.Destination) *producer.Sent {
+	if d.id == "" {
+		return nil
+	}
+	sent := &producer.Sent{ID: d.id, Queue: to.Queue, Epoch: to.Epoch, After: time.Now()}
+	if to.Queue == d.queue { // it has not failed over
+		sent.From = d.from
+	}
+	return sent
 }
 
 // Publish sends a draft and retires it, or drops it if its topic is gone.

@@ -18,7 +18,7 @@ import (
 // By default a broker drops a send that has waited 200 ms.
 const inFlightWait = 2 * time.Second
 
-// Held is a held file, or a folder, that the last run left in an inbox.
+// Held is a held or resting file, or a folder, that the last run left in an inbox.
 type Held struct {
 	Location
 	To    producer.Destination // has its path, and its inbox's topic and epoch, and queue if Pinned

@@ -98,7 +98,7 @@ func TestHeldDraftIsRestoredAndNotPublished(t *testing.T) {
 	d := r.write("half")
 	d.Location = &draft.Location{Serial: 7, Name: []byte("a.tmp"), Holds: draft.Holds{ByName: true}}
 	Must(t, r.Drafts.Save(d, &r.to, false, true))
-	Must(t, r.Drafts.SaveAttr(d, draft.Attr{UID: 5}))
+	Must(t, r.Drafts.SaveAttr(d, draft.Attr{UID: 5}, 9))
 
 	second := OpenRig(t, r.Disk.Kill(), r.Mode)
 	second.OpenDrafts()
@@ -106,6 +106,6 @@ func TestHeldDraftIsRestoredAndNotPublished(t *testing.T) {
 	second.Recover(func(found []draft.Held, _ func(string, error)) { held = found })
 	second.Expect()
 	Equal(t, len(held), 1)
-	Equal(t, held[0].Location, draft.Location{Serial: 7, Name: []byte("a.tmp"), Holds: draft.Holds{ByName: true}, Attr: draft.Attr{UID: 5}})
+	Equal(t, held[0].Location, draft.Location{Serial: 7, Name: []byte("a.tmp"), Holds: draft.Holds{ByName: true}, Attr: draft.Attr{UID: 5}, Since: 9})
 	Equal(t, held[0].Draft.Size(), 4)
 }

@@ -33,7 +33,7 @@ type row struct {
 	Marker   uint64    `json:"marker,omitempty"`
 }
 
-// Location puts a held file, or a folder, back in its inbox. It refers to the
+// Location puts a held or resting file, or a folder, back in its inbox. It refers to the
 // parent by serial number, so that renaming a folder changes only one row.
 type Location struct {
 	Serial uint64 `json:"serial"`
@@ -43,6 +43,9 @@ type Location struct {
 	Folder bool   `json:"folder,omitempty"`
 	Holds  Holds  `json:"holds"`
 	Attr   Attr   `json:"attr"`
+	Since  int64  `json:"since,omitempty"` // when a file began to wait, in Unix milliseconds
+	Ino    uint64 `json:"ino,omitempty"`   // if that is not its Serial
+	Link   uint64 `json:"link,omitempty"`  // the Serial of the file that it is a hard link to
 }
 
 // Holds are the reasons why a file stays in its inbox. They are decided when it gets its name and
@@ -50,6 +53,12 @@ type Location struct {
 type Holds struct {
 	ByName   bool `json:"by_name,omitempty"`  // a folder passes this on to all below it
 	Unpaired bool `json:"unpaired,omitempty"` // a file that lacks its marker, or a marker that lacks its file
+	// Unfinished is for a file whose writer may have left parts of it unwritten.
+	// A row has it together with ByName, so that a release which does not know it holds the file too.
+	Unfinished bool `json:"unfinished,omitempty"`
+	// Temporary only delays a file. Random says that its name is one that a program has made up. A folder passes both on.
+	Temporary bool `json:"temporary,omitempty"`
+	Random    bool `json:"random,omitempty"`
 }
 
 // Attr is what chmod, chown and utimes set. None of it reaches the message.
@@ -71,7 +80,7 @@ func (s *Store) newRow(to *producer.Destination) row {
 
 // destinationOf is the inverse of newRow.
 func (s *Store) destinationOf(r row) producer.Destination {
-	to := producer.Destination{Path: string(r.Path), Queue: backend.Queue{Topic: r.Topic, Broker: r.Broker, ID: r.Queue}, Epoch: r.Epoch}
+	to := producer.Destination{Path: string(r.Path), Queue: r.queue(), Epoch: r.Epoch}
 	s.config.Producer.SetMetadata(&to, decodeMetadata(r.Metadata))
 	return to
 }
@@ -83,8 +92,16 @@ func (s *Store) draftOf(id string, r row) *Draft {
 	}
 	return &Draft{
 		storage: s.storage, size: r.Size, memory: r.Data, file: r.File, frozen: r.Size, crc: r.CRC, summed: r.Size,
-		rowState: rowState{id: id, level: written, from: r.From, follows: r.Follows, Location: r.Location, Marker: r.Marker},
+		rowState: r.state(id, written),
 	}
+}
+
+func (r row) queue() backend.Queue {
+	return backend.Queue{Topic: r.Topic, Broker: r.Broker, ID: r.Queue}
+}
+
+func (r row) state(id string, level saveLevel) rowState {
+	return rowState{id: id, level: level, queue: r.queue(), from: r.From, follows: r.Follows, Location: r.Location, Marker: r.Marker}
 }
 
 // bornName is the name under which a row keeps a time of birth, ahead of the properties.

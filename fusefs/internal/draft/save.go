@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 
+	"mqfs/backend"
 	"mqfs/fusefs/internal/producer"
 	"mqfs/layout"
 )
@@ -19,7 +20,7 @@ const (
 
 // rowState is what a draft knows of its row.
 type rowState struct {
-	// Location is set for a held file, which a restart does not publish.
+	// Location is set for a held or resting file, which a restart does not publish.
 	Location *Location
 	// Marker is the serial number of the marker that this file has used up, whose own row may outlive a crash.
 	Marker uint64
@@ -28,7 +29,8 @@ type rowState struct {
 	nextID string // if set, the id that it will get
 	level  saveLevel
 	// from is the queue's next offset at the first save. The draft's message cannot come before it.
-	from layout.QueueOffset
+	queue backend.Queue
+	from  layout.QueueOffset
 	// follows means that lines of the same writer, all before from, were not yet synced.
 	// The row may reach the disk without them, and then publishing it would leave a gap.
 	follows bool
@@ -116,24 +118,24 @@ func (s *Store) writeRow(d *Draft, to *producer.Destination, follows bool) error
 func (s *Store) Retarget(d *Draft, to *producer.Destination) error {
 	info, err := s.config.Producer.QueueInfo(to)
 	if err == nil {
-		d.from, d.level = info.Next, unsaved
+		d.queue, d.from, d.level = to.Queue, info.Next, unsaved
 	}
 	return err
 }
 
-// SaveAttr changes the attributes in a held file's row, if it has one, without waiting for the disk.
-func (s *Store) SaveAttr(d *Draft, attr Attr) error {
+// SaveAttr changes the attributes and Since in a row that has a Location, without waiting for the disk.
+func (s *Store) SaveAttr(d *Draft, attr Attr, since int64) error {
 	r, _ := s.journal.Get(d.id)
 	if d.Location == nil || r.Location == nil {
 		return nil
 	}
-	r.Location = r.Location.with(attr)
+	d.Location, r.Location = d.Location.with(attr, since), r.Location.with(attr, since)
 	return s.journal.Put(d.id, r)
 }
 
 // with returns a changed copy, since the journal shares a row's Location.
-func (l Location) with(attr Attr) *Location {
-	l.Attr = attr
+func (l Location) with(attr Attr, since int64) *Location {
+	l.Attr, l.Since = attr, since
 	return &l
 }
 

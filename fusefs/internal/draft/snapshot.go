@@ -36,7 +36,7 @@ func (s *Store) Resume(snap Snapshot) *Draft {
 		d.nextID = snap.ID
 		return d
 	}
-	d.rowState = rowState{id: snap.ID, from: r.From, follows: r.Follows, Location: r.Location, Marker: r.Marker}
+	d.rowState = r.state(snap.ID, unsaved)
 	if r.File == d.file && d.file != "" {
 		d.frozen = r.Size
 	} else if r.File != "" {

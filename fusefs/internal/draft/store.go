@@ -5,7 +5,7 @@
 // stays until the message is on disk, so after a crash the id tells whether it is still to be published.
 // A draft that cannot be published yet is postponed, and one that never can be is set aside in a file.
 //
-// The row of a held file also has its Location, and a restart puts it back there instead of publishing it.
+// The row of a held or resting file also has its Location, and a restart puts it back there instead of publishing it.
 package draft
 
 import (

@@ -4,26 +4,14 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"io"
 	"os"
+	"time"
 
-	"mqfs/backend"
-	"mqfs/fusefs/internal/draft"
 	"mqfs/fusefs/internal/handover"
 )
 
-var errPublished = backend.Errorf(backend.ErrNotFound, "the file has become a message, and has left the inbox")
-
-// A Handle is one open of a file in an inbox. Its methods may run concurrently,
-// and each runs to its end whatever becomes of its context.
-type Handle struct {
-	file   *Node
-	writes bool
-}
-
 // Create opens a name in a folder, making a file with those attributes if there is none. flags are those of os.OpenFile.
-// A name that lingers gets a new file. So does one that is open already, if flags truncate it.
+// A name that lingers gets a new file. So does one that is open or rests, if flags truncate it.
 func (u User) Create(folder *Node, name string, flags int, attr Attr) (*Handle, error) {
 	c := folder.config
 	if _, err := folder.resolveChild(name); err != nil {
@@ -32,66 +20,99 @@ func (u User) Create(folder *Node, name string, flags int, attr Attr) (*Handle, 
 	if err := c.Producer.AddWriter(); err != nil {
 		return nil, err
 	}
-	replaced, _ := folder.Lookup(name)
-	file, changed, err := folder.create(u, name, flags, attr)
+	file, replaced, changed, err := u.create(folder, name, flags, attr)
 	if err != nil {
 		c.Producer.RemoveWriter()
 		return nil, err
 	}
-	replaced.lockAndKeep()
+	if replaced.needsUpdate() {
+		changed = append([]*Node{replaced}, changed...)
+	}
 	file.lockAndKeep()
 	h := &Handle{file: file, writes: true}
 	if err = update(!c.Async, changed...); err == nil && flags&os.O_TRUNC != 0 {
-		err = file.Truncate(0)
+		err = h.Truncate(0)
 	}
 	if err != nil {
-		file.mu.Lock()
-		file.fail(err)
-		file.mu.Unlock()
+		file.inode.mu.Lock()
+		file.inode.fail(err)
+		file.inode.mu.Unlock()
 		return nil, errors.Join(err, h.Release(context.Background()))
 	}
 	return h, nil
 }
 
-// create is the part of Create under names.mu. It also returns the nodes to update.
-func (n *Node) create(u User, name string, flags int, attr Attr) (file *Node, changed []*Node, err error) {
-	n.names.mu.Lock()
-	defer n.names.mu.Unlock()
-	if err := u.mayTake(n, name); err != nil {
-		return nil, nil, err
+// create is the part of Create under names.mu. It also returns the file that has lost the name, and other nodes to update.
+func (u User) create(folder *Node, name string, flags int, attr Attr) (file, replaced *Node, changed []*Node, err error) {
+	names := folder.names
+	names.mu.Lock()
+	defer names.mu.Unlock()
+	if err := u.mayTake(folder, name); err != nil {
+		return nil, nil, nil, err
 	}
-	old := n.find(name)
+	old, truncates := folder.find(name), flags&os.O_TRUNC != 0
 	switch {
 	case old == nil:
 	case old.folder:
-		return nil, nil, errIsFolder
+		return nil, nil, nil, errIsFolder
 	case old.published():
 	case flags&os.O_EXCL != 0:
-		return nil, nil, errTaken
-	case old.opens == 0 && old.held(), old.opens > 0 && flags&os.O_TRUNC == 0:
+		return nil, nil, nil, errTaken
+	case !truncates && (old.inode.opens > 0 || old.stays), old.inode.opens == 0 && old.held() && old.inode.links == 1:
 		if err := u.mayAlter(old); err != nil {
-			return nil, nil, err
+			return nil, nil, nil, err
 		}
-		old.opens++
-		return old, nil, nil
+		if changed, err = old.markAgain(u); err != nil {
+			return nil, nil, nil, err
+		}
+		old.inode.opens++
+		old.inode.writers++
+		old.writer = u.Thread
+		return old, nil, changed, nil
 	}
-	if err := n.checkRoom(); err != nil {
-		return nil, nil, err
+	if err := folder.checkRoom(); err != nil {
+		return nil, nil, nil, err
 	}
-	file = n.newChild(name, false, attr)
-	file.opens = 1
+	file = folder.newNode(false, attr)
+	file.draft, file.holds, file.writer = folder.config.Drafts.New(), folder.rules().holdsOf(folder, name, false), u.Thread
+	i := file.inode // which nobody else can reach yet
+	i.join(file)
+	i.opens, i.writers, i.progress = 1, 1, progress{Changed: true, Blank: flags&os.O_RDWR != 0}
+	switch keeps := flags&(os.O_TRUNC|os.O_EXCL) == 0; {
+	case keeps && old == nil:
+		i.progress.LastSize = names.lingering.lastSize(folder, name)
+	case keeps && old.size > 0:
+		if i.progress.Follows = true; old.sent != nil {
+			file.sent, file.size = old.sent, old.size
+		}
+	}
 	if old != nil {
-		file.ino = old.ino // file locks are kept by ino, and a shell takes one through a truncating open
-		if old.displace(); old.removed {
-			changed = append(changed, old)
+		if old.inode.links == 1 && old.inode.id == old.serial {
+			file.ino = old.ino // file locks are kept by ino, and a shell takes one through a truncating open
 		}
+		old.displace()
 	}
-	file.link(n, name)
+	file.link(folder, name)
+	names.resting.restart(file)
 	// A file that finds its marker waiting uses it up only once it is whole.
 	if _, marker := file.markerPair(); marker == file {
-		changed = append(changed, file.releasePair()...)
+		changed = file.releasePair()
 	}
-	return file, changed, nil
+	file.review()
+	return file, old, changed, nil
+}
+
+// needsUpdate reports whether a file that has just lost its name has to be published or saved anew. It may be nil.
+func (n *Node) needsUpdate() bool {
+	if n == nil {
+		return false
+	}
+	n.inode.mu.Lock()
+	defer n.inode.mu.Unlock()
+	n.keep() // first, or a successor could find two files with one name
+	n.names.mu.Lock()
+	defer n.names.mu.Unlock()
+	return n.draft != nil && (n.removed || n.inode.opens == 0 || n.stays && n.draft.HasRow())
 }
 
 // Open opens a file that a lookup has found. Opening it to write is Create on its name, and a new file there is the user's.
@@ -100,7 +121,7 @@ func (u User) Open(n *Node, flags int) (*Handle, error) {
 	folder, name, attr := n.parent, n.name, n.attr
 	reads := flags&(os.O_WRONLY|os.O_RDWR|os.O_TRUNC) == 0
 	if reads {
-		n.opens++
+		n.inode.opens++
 	}
 	n.names.mu.Unlock()
 	if reads {
@@ -112,10 +133,10 @@ func (u User) Open(n *Node, flags int) (*Handle, error) {
 }
 
 // WriteFile durably gives a name in a folder those bytes, as an open, a write and a close would.
-// If the last process has done so for the same request, it does nothing.
+// If the last process has done so for the same request, it does no more than wait for the disk.
 func (u User) WriteFile(ctx context.Context, folder *Node, name string, body []byte, attr Attr) error {
 	if old, err := folder.Lookup(name); err == nil && old.hasAppended(handover.CallOf(ctx)) {
-		return nil
+		return (&Handle{file: old}).Sync(ctx)
 	}
 	h, err := u.Create(folder, name, os.O_WRONLY|os.O_TRUNC, attr)
 	if err != nil {
@@ -131,216 +152,61 @@ func (u User) WriteFile(ctx context.Context, folder *Node, name string, body []b
 }
 
 func (n *Node) hasAppended(call handover.Call) bool {
-	n.mu.Lock()
-	defer n.mu.Unlock()
+	n.inode.mu.Lock()
+	defer n.inode.mu.Unlock()
 	return call.Request != 0 && n.appends[call.Handle] == call.Request
 }
 
-// File returns the file that is open, which need not be the one that Open was called on.
-func (h *Handle) File() *Node { return h.file }
-
-// ReadAt reads as from a file, but its end is (0, nil).
-func (h *Handle) ReadAt(_ context.Context, p []byte, off int64) (int, error) {
-	n := h.file
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	if n.draft == nil {
-		if _, size := n.Stat(); size == 0 {
-			return 0, nil
-		}
-		return 0, errPublished
-	}
-	count, err := n.draft.ReadAt(p, off)
-	if errors.Is(err, io.EOF) {
-		err = nil
-	}
-	return count, err
-}
-
-// Write appends.
-func (h *Handle) Write(ctx context.Context, p []byte) error {
-	n, call := h.file, handover.CallOf(ctx)
-	return n.change(func(d *draft.Draft) error {
-		if call.Request != 0 {
-			if n.appends[call.Handle] == call.Request {
-				return nil
-			}
-			put(&n.appends, call.Handle, call.Request)
-		}
-		return n.write(d, p, d.Size())
-	})
-}
-
-// WriteAt writes at an offset. After a refused write, the file is removed and makes no message.
-func (h *Handle) WriteAt(p []byte, off int64) error {
-	return h.file.change(func(d *draft.Draft) error { return h.file.write(d, p, off) })
-}
-
-func (n *Node) write(d *draft.Draft, p []byte, off int64) error {
-	if off > n.to.MaxBody-int64(len(p)) {
-		return fileTooLarge(n.to.MaxBody)
-	}
-	// A shell ignores an error at close, so it has to come now.
-	if err := n.config.Producer.Probe(n.to); err != nil {
-		return err
-	}
-	return d.WriteAt(p, off)
-}
-
-// Truncate cuts a file or pads it with zeros. A refusal is like that of a write.
+// Truncate cuts a file by its name, or pads it with zeros, as an open, a truncation and a close would.
 func (n *Node) Truncate(size int64) error {
-	err := n.change(func(d *draft.Draft) error {
-		if size > n.to.MaxBody {
-			return fileTooLarge(n.to.MaxBody)
-		}
-		return d.Truncate(size)
-	})
-	n.names.mu.Lock()
-	closed := n.opens == 0
-	n.names.mu.Unlock()
-	if closed { // no close will follow
-		err = errors.Join(err, update(!n.config.Async, n))
-	}
-	return err
-}
-
-// change alters a file's bytes by calling apply, under the node's mu.
-func (n *Node) change(apply func(*draft.Draft) error) error {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	switch {
-	case n.err != nil:
-		return n.err
-	case n.draft == nil:
-		return errPublished
-	case n.config.Drafts.CheckOpen() != nil:
-		return backend.ErrClosed
-	}
-	err := n.retarget()
-	if err == nil {
-		err = apply(n.draft)
-	}
-	if err != nil {
-		n.fail(err)
+	if err := n.config.Producer.AddWriter(); err != nil {
 		return err
 	}
-	n.dirty = true
-	defer n.keep()
 	n.names.mu.Lock()
-	defer n.names.mu.Unlock()
-	n.size = n.draft.Size()
-	touch(&n.attr)
-	return nil
-}
-
-// fail makes sure that a file which lacks some of its bytes is never published. It needs the node's mu.
-func (n *Node) fail(err error) {
-	n.err = err
-	n.names.mu.Lock()
-	n.remove()
+	n.inode.opens++
+	n.inode.writers++
+	alone := n.inode.writers == 1
 	n.names.mu.Unlock()
-	n.keep()
-	if err := n.config.Drafts.Unsave(n.draft); err != nil {
-		n.config.Report(n.Path(), fmt.Errorf("a restart may yet bring back the start of the refused file: %w", err))
+	h, ctx := &Handle{file: n, writes: true}, context.Background()
+	err := h.Truncate(size)
+	if err == nil && alone { // no other close will follow
+		err = h.Flush(ctx)
 	}
+	return errors.Join(err, h.Release(ctx))
 }
 
-// SetAttr changes the attributes. A folder or a held file has them across a restart, but they are not synced.
+// SetAttr changes the attributes. A folder or a file that stays has them across a restart, but they are not synced.
 func (n *Node) SetAttr(change func(*Attr)) error {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	defer n.keep()
-	n.names.mu.Lock()
-	defer n.names.mu.Unlock()
-	change(&n.attr)
-	switch {
-	case n.folder && n.linked():
-		return n.saveFolder(n.parent, n.name, n.holds)
-	case n.draft != nil:
-		return n.config.Drafts.SaveAttr(n.draft, n.attr)
+	n.inode.mu.Lock()
+	defer n.inode.mu.Unlock()
+	var first error
+	for _, link := range n.inode.with(n) {
+		first = cmp.Or(first, n.names.locked(func() error {
+			change(&link.attr)
+			switch {
+			case link.folder && link.linked():
+				return link.saveFolder(link.parent, link.name, link.holds)
+			case link.draft != nil:
+				return n.config.Drafts.SaveAttr(link.draft, link.attr, link.rest.since.UnixMilli())
+			}
+			return nil
+		}))
+		link.keep()
 	}
-	return nil
+	return first
 }
 
-// Flush is for each close. It saves the file as it stands and, unless Async
-// is set, waits for the disk. It repeats the error of a refused write.
-func (h *Handle) Flush(context.Context) error {
-	if !h.writes {
-		return nil
-	}
-	return h.flush(!h.file.config.Async)
-}
-
-// Sync is Flush that always waits for the disk.
-func (h *Handle) Sync(context.Context) error { return h.flush(true) }
-
-func (h *Handle) flush(wait bool) error {
-	n := h.file
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	switch {
-	case n.err != nil:
-		return n.err
-	case n.draft == nil:
-		return n.config.Producer.Sync()
-	}
-	n.dirty = false
-	return n.save(wait)
-}
-
-// Topic returns the topic in whose inbox a node lies now.
-func (n *Node) Topic() string {
-	n.names.mu.Lock()
-	defer n.names.mu.Unlock()
-	top := n
-	for top.parent != nil {
-		top = top.parent
-	}
-	return top.inbox.Queue.Topic
-}
-
-// Release ends an open, and must be called once. After the last one, a file that is not held is published.
-// A failure also goes to Config.Report.
-func (h *Handle) Release(ctx context.Context) error {
-	n := h.file
-	if open := handover.CallOf(ctx).Handle; open != 0 {
-		n.mu.Lock()
-		delete(n.appends, open)
-		n.mu.Unlock()
-	}
-	if h.writes {
-		n.config.Producer.RemoveWriter()
-	}
-	n.names.mu.Lock()
+// Touch sets the modification time. For a marker that has been used up, that counts as making it again.
+func (u User) Touch(n *Node, t time.Time) error {
 	var changed []*Node
-	if n.opens--; n.opens == 0 {
-		changed = n.releasePair()
-	}
-	n.names.mu.Unlock()
-	err := update(false, changed...)
+	err := n.names.locked(func() (err error) {
+		if changed, err = n.markAgain(u); err == nil {
+			n.writer = u.Thread
+		}
+		return err
+	})
 	if err != nil {
-		n.config.Report(n.Path(), err)
+		return err
 	}
-	return err
-}
-
-// Abandon comes before the Release of an open whose owner has not closed it. If the file has been
-// written since its last close, it sets the bytes aside and returns a sentence that says so.
-func (h *Handle) Abandon() (note string) {
-	n := h.file
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	if !h.writes || !n.dirty || n.draft == nil {
-		return ""
-	}
-	if n.err == nil { // the writer of a refused file has been told
-		note = n.draft.Abandon("file", n.Path())
-	}
-	n.draft.CloseFile()
-	n.draft, n.err = nil, backend.ErrClosed
-	return note
-}
-
-func fileTooLarge(limit int64) error {
-	return backend.Errorf(backend.ErrTooLarge, "the file is larger than the limit of %d bytes", limit)
+	return errors.Join(update(!n.config.Async, changed...), n.SetAttr(func(a *Attr) { setModTime(a, t) }))
 }

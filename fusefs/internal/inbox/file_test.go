@@ -174,10 +174,9 @@ func TestPublishedNameLingers(t *testing.T) {
 		r.dropFile("a", "one")
 		time.Sleep(lingerFor - time.Millisecond)
 		r.rename("a", "b")
-		_, size := r.node("b").Stat()
-		Equal(t, size, 3)
+		Equal(t, r.node("b").Stat(0).Size, 3)
 		time.Sleep(time.Millisecond)
-		Equal(t, r.node("b") == nil && len(r.set.names.lingering) == 0, true)
+		Equal(t, r.node("b") == nil && len(r.set.names.lingering.files) == 0, true)
 		Equal(t, r.state(), map[string]string{"@a": "one"})
 	})
 }

@@ -109,7 +109,7 @@ func (n *Node) Mkdir(name string, attr Attr) error {
 	if _, err := n.resolveChild(name); err != nil {
 		return err
 	}
-	folder := n.newChild(name, true, attr)
+	folder := n.newNode(true, attr)
 	err := n.names.locked(func() error {
 		if n.find(name) != nil {
 			return errTaken
@@ -117,6 +117,7 @@ func (n *Node) Mkdir(name string, attr Attr) error {
 		if err := n.checkRoom(); err != nil {
 			return err
 		}
+		folder.holds = n.rules().holdsOf(n, name, true)
 		if err := folder.saveFolder(n, name, folder.holds); err != nil {
 			return err
 		}
@@ -137,19 +138,36 @@ func (n *Node) saveFolder(parent *Node, name string, h draft.Holds) error {
 
 // locationIn describes a node as if it had that name. It needs names.mu.
 func (n *Node) locationIn(parent *Node, name string, h draft.Holds) *draft.Location {
-	return &draft.Location{
+	l := &draft.Location{
 		Serial: n.serial, Parent: parent.serial, Pinned: parent.inbox != nil && parent.inbox.Pinned,
 		Name: []byte(name), Folder: n.folder, Holds: h, Attr: n.attr,
 	}
+	l.Holds.ByName, l.Holds.Unfinished = h.ByName || h.Unfinished, h.Unfinished && !h.ByName
+	if !n.folder {
+		l.Since = n.rest.since.UnixMilli()
+	}
+	if n.ino != n.serial {
+		l.Ino = n.ino
+	}
+	if n.inode.id != n.serial {
+		l.Link = n.inode.id
+	}
+	return l
 }
 
-// Remove durably removes a file, which then makes no message unless it has already, or an empty folder.
+// Remove durably removes an empty folder, or a file, which then makes no message unless it has already.
+// A closed file that only its random name has kept resting is published: a program may have wanted just a unique name.
 func (n *Node) Remove() error {
 	err := n.names.locked(func() error {
 		if len(n.children) > 0 {
 			return errNotEmpty
 		}
-		n.remove()
+		n.names.lingering.forget(n)
+		if _, random := n.temporary(); random && n.state() == Resting && n.inode.writers == 0 {
+			n.displace()
+		} else if !n.displaced {
+			n.remove()
+		}
 		return nil
 	})
 	if err != nil {
@@ -159,27 +177,32 @@ func (n *Node) Remove() error {
 }
 
 // Rename durably moves a node to a folder of any inbox, in place of what has that name.
-// It publishes the closed files that are then no longer held.
+// It publishes the closed files that then neither are held nor have to rest.
 func (u User) Rename(n, folder *Node, name string) error {
-	_, size := n.Stat()
 	to, err := folder.resolveChild(name)
 	var changed []*Node
 	var replaced *Node
+	var late string
+	n.inode.mu.Lock()
 	err = n.names.locked(func() error {
 		replaced = folder.find(name)
 		switch {
 		case n.published() && errors.Is(err, syscall.ENOSPC): // it needs no room
 		case err != nil:
 			return err
-		case size > to.MaxBody && !n.published():
+		case n.size > to.MaxBody && !n.published():
 			return fileTooLarge(to.MaxBody)
 		}
 		if err := u.mayMove(n, folder, name); err != nil {
 			return err
 		}
+		if n.published() && n.size > 0 {
+			late = n.address().path()
+		}
 		changed, err = n.move(folder, name)
 		return err
 	})
+	n.inode.mu.Unlock()
 	replaced.lockAndKeep() // first, or a successor could find two files with one name
 	if err == nil && n.folder {
 		err = n.config.Drafts.SyncJournal()
@@ -187,10 +210,13 @@ func (u User) Rename(n, folder *Node, name string) error {
 	if err != nil {
 		return err
 	}
+	if late != "" {
+		n.config.noticeLate(late, "renamed")
+	}
 	return update(true, changed...)
 }
 
-// move is the part of Rename under names.mu. It returns the nodes to update.
+// move is the part of Rename under inode.mu and names.mu. It returns the nodes to update.
 func (n *Node) move(folder *Node, name string) (changed []*Node, err error) {
 	old := folder.find(name)
 	switch {
@@ -203,7 +229,8 @@ func (n *Node) move(folder *Node, name string) (changed []*Node, err error) {
 	case old != nil && len(old.children) > 0:
 		return nil, errNotEmpty
 	}
-	holds := n.config.holdsOf(name, n.folder)
+	from, rules := n.rules(), folder.rules()
+	holds := rules.holdsOf(folder, name, n.folder)
 	if n.folder {
 		if err := n.checkMove(folder, name); err != nil {
 			return nil, err
@@ -218,18 +245,31 @@ func (n *Node) move(folder *Node, name string) (changed []*Node, err error) {
 	n.unlink()
 	n.link(folder, name)
 	n.holds = holds
-	if n.folder {
-		changed = n.subtree()
-		for _, below := range changed {
-			below.version++
+	if n.inode.writers == 0 {
+		n.inode.progress = progress{} // whoever renames a file takes it for whole
+	}
+	moved := n.subtree()
+	sortByPath(moved) // files go out in that order, which also puts each before its marker
+	for _, m := range moved {
+		m.version++
+		if from.Marker != rules.Marker && !m.folder {
+			m.holds.Unpaired = rules.Marker != ""
 		}
-		// Files go out in order of their paths, which also puts each before its marker.
-		sortByPath(changed)
+		n.names.resting.restart(m)
+	}
+	if changed = moved; n.folder {
+		for _, m := range moved {
+			m.releasePair()
+		}
 	} else {
 		changed = n.releasePair()
 	}
-	if old != nil {
+	switch {
+	case old == nil:
+	case old.removed:
 		changed = append(changed, old) // last, so that a crash leaves one of the two
+	default:
+		changed = slices.Insert(changed, 0, old)
 	}
 	return changed, nil
 }

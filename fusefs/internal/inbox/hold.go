@@ -1,45 +1,28 @@
 package inbox
 
-import (
-	"path"
-	"slices"
-	"strings"
+import "mqfs/fusefs/internal/settings"
 
-	"mqfs/fusefs/internal/draft"
+// State says why a file stays in its inbox. It is "" for a folder, and for a file that waits only for its close.
+type State string
+
+const (
+	Held    State = "held"
+	Resting State = "resting"
 )
 
-// defaultHolds are the names under which programs keep a file that is not yet whole.
-var defaultHolds = []string{".*", "*.tmp", "*.temp", "*.part", "*.filepart", "*.partial", "*.lock", "*.lck", "*~"}
+// The methods here need names.mu.
 
-// isHeld reports whether a file of that name waits to be renamed.
-func (c *Config) isHeld(name string) bool {
-	matches := func(glob string) bool {
-		ok, _ := path.Match(glob, name) // a bad pattern matches nothing
-		return ok
-	}
-	return slices.ContainsFunc(defaultHolds, matches) || slices.ContainsFunc(c.Hold, matches)
+// rules returns those that are in force where a node lies.
+func (n *Node) rules() rules {
+	id := n.root().inbox
+	return rules{n.config.Settings.Values(settings.Scope{Topic: id.Queue.Topic, Epoch: id.Epoch})}
 }
 
-// markedBy returns the name of the file that a marker stands for.
-func (c *Config) markedBy(name string) (string, bool) {
-	file, ok := strings.CutSuffix(name, c.Marker)
-	if !ok || c.Marker == "" || file == "" {
-		return name, false
+// held reports whether a name or a marker holds the node.
+func (n *Node) held() bool {
+	if n.holds.Unpaired {
+		return true
 	}
-	return file, true
-}
-
-func (c *Config) holdsOf(name string, folder bool) draft.Holds {
-	if folder {
-		return draft.Holds{ByName: c.isHeld(name)}
-	}
-	file, _ := c.markedBy(name)
-	return draft.Holds{ByName: c.isHeld(file), Unpaired: c.Marker != ""}
-}
-
-// The methods below need names.mu.
-
-func (n *Node) heldByName() bool {
 	for ; n != nil && !n.displaced; n = n.parent {
 		if n.holds.ByName {
 			return true
@@ -48,23 +31,80 @@ func (n *Node) heldByName() bool {
 	return false
 }
 
-func (n *Node) held() bool { return n.holds.Unpaired || n.heldByName() }
+// temporary reports whether a node's name, or that of a folder above it, looks temporary, and whether all such names are random.
+func (n *Node) temporary() (temporary, random bool) {
+	for random = true; n.parent != nil; n = n.parent {
+		if n.holds.Temporary || isMaildirTmp(n) {
+			temporary, random = true, random && n.holds.Random
+		}
+	}
+	return temporary, temporary && random
+}
+
+func (n *Node) state() State {
+	switch {
+	case n.folder || !n.linked():
+		return ""
+	case n.held() || n.holds.Unfinished:
+		return Held
+	case n.stays:
+		return Resting
+	}
+	return ""
+}
+
+// review decides whether an unpublished file stays, by the settings that are in force now. It also needs inode.mu.
+func (n *Node) review() {
+	holds, stays := n.holds, false
+	n.holds.Unfinished = n.inode.progress.unfinished(n.inode.writers > 0)
+	if n.linked() {
+		rules := n.rules()
+		n.holdMatching(rules)
+		temporary, _ := n.temporary()
+		rest := rules.rest(temporary)
+		stays = n.state() == Held || rest > 0 && n.sent == nil && (n.inode.opens > 0 || n.config.Now().Sub(n.rest.since) < rest)
+	}
+	if stays && n.sent != nil { // a file that stays shows its own bytes
+		n.sent, n.size = nil, 0
+	}
+	if holds != n.holds || stays != n.stays {
+		n.stays = stays
+		n.version++
+	}
+}
+
+// holdMatching applies the patterns that have been added since a file, or a folder above it, got its name.
+func (n *Node) holdMatching(r rules) {
+	for ; len(r.Hold) > 0 && n.parent != nil; n = n.parent {
+		if !n.holds.ByName && r.matches(r.judged(n.name, n.folder), asItIs) {
+			if n.holds.ByName = true; n.folder {
+				_ = n.saveFolder(n.parent, n.name, n.holds) // without the row, a restart finds the same by the pattern
+			}
+		}
+	}
+}
 
 // markerPair returns a file and its marker, if the node is one of the two and they wait for each other.
 func (n *Node) markerPair() (file, marker *Node) {
-	c := n.config
-	if c.Marker == "" || !n.holds.Unpaired || !n.linked() {
+	if !n.holds.Unpaired || !n.linked() {
 		return nil, nil
 	}
-	name, _ := c.markedBy(n.name)
-	if _, twice := c.markedBy(name); twice {
-		return nil, nil
-	}
-	file, marker = n.parent.children[name], n.parent.children[name+c.Marker]
-	if file == nil || marker == nil || !file.holds.Unpaired || !marker.holds.Unpaired || file.holds.ByName {
+	rules := n.rules()
+	name, _ := rules.markedBy(n.name)
+	file, marker = awaitingMarker(n.parent, name, rules), n.parent.children[name+rules.Marker]
+	if file == nil || marker == nil || !marker.holds.Unpaired {
 		return nil, nil
 	}
 	return file, marker
+}
+
+// awaitingMarker returns the file of that name in a folder, if a marker would release it.
+func awaitingMarker(folder *Node, name string, r rules) *Node {
+	file := folder.children[name]
+	if _, isMarker := r.markedBy(name); r.Marker == "" || isMarker || file == nil || !file.holds.Unpaired || file.holds.ByName {
+		return nil
+	}
+	return file
 }
 
 // releasePair ends the wait of the node's markerPair, if it has one. It returns the nodes to update, the node among them.
@@ -73,8 +113,33 @@ func (n *Node) releasePair() []*Node {
 	if file == nil {
 		return []*Node{n}
 	}
-	file.holds.Unpaired, marker.holds.Unpaired, file.marker = false, false, marker.serial
-	file.version++
-	marker.version++
-	return []*Node{file, marker}
+	file.marker = marker.serial
+	return unpair(file, marker)
+}
+
+// markAgain lets a marker that has been used up, and still has its name, release a later file. It returns the nodes to update.
+func (n *Node) markAgain(u User) ([]*Node, error) {
+	if n.folder || !n.lingers() && (!n.linked() || n.holds.Unpaired) {
+		return nil, nil
+	}
+	rules := n.rules()
+	name, isMarker := rules.markedBy(n.name)
+	file := awaitingMarker(n.parent, name, rules)
+	if !isMarker || file == nil {
+		return nil, nil
+	}
+	if err := u.mayAlter(file); err != nil {
+		return nil, err
+	}
+	return unpair(file), nil
+}
+
+// unpair ends the wait of a file, or of a file and its marker, which then rest side by side.
+func unpair(nodes ...*Node) []*Node {
+	for _, n := range nodes {
+		n.holds.Unpaired = false
+		n.version++
+		n.names.resting.restart(n)
+	}
+	return nodes
 }

@@ -12,27 +12,19 @@ import (
 	"mqfs/fusefs/internal/producer"
 )
 
-const (
-	// MaxNodes is how many folders and unpublished files all inboxes together may have.
-	MaxNodes = 100_000
-	// lingerFor is how long a published name can still be looked up, and maxLingering how many can at once.
-	lingerFor    = 5 * time.Second
-	maxLingering = 100_000
-)
+// MaxNodes is how many folders and unpublished files all inboxes together may have.
+const MaxNodes = 100_000
 
 // Attr is what chmod, chown and utimes set.
 type Attr = draft.Attr
 
-// touch sets the modification time to now.
-func touch(a *Attr) {
-	now := time.Now()
-	a.Seconds, a.Nanos = now.Unix(), uint32(now.Nanosecond())
-}
+func setModTime(a *Attr, t time.Time) { a.Seconds, a.Nanos = t.Unix(), uint32(t.Nanosecond()) }
 
 // A Node is a file or folder of an inbox, or the inbox itself.
 type Node struct {
 	config *Config
 	names  *nameTable
+	inode  *inode
 	folder bool
 	serial uint64 // what the journal knows it by; 0 for an inbox
 	ino    uint64
@@ -46,20 +38,22 @@ type Node struct {
 	attr      Attr
 	size      int64
 	holds     draft.Holds
-	marker    uint64 // the serial of the marker that released it
-	version   int    // counts the changes to its path and holds
-	opens     int
-	displaced bool      // it has lost its name to another, so nothing can hold it any more
+	stays     bool // it is held, or has yet to rest, as review has last found
+	rest      rest
+	marker    uint64    // the serial of the marker that released it
+	version   int       // counts the changes to its path, holds and stays
+	displaced bool      // it has lost its name, so nothing can hold it any more
 	removed   bool      // it will make no message
 	expires   time.Time // set once it has been published
+	writer    uint32    // the thread that last opened it to write, or set its times
+	// sent is its message or, until a new file is written to, that of the name which it has taken over.
+	sent *producer.Sent
 
-	mu       sync.Mutex
+	// Guarded by inode.mu.
 	draft    *draft.Draft          // nil for a folder, and once the file is published or removed and closed
 	to       *producer.Destination // nil until it is needed
 	targeted int                   // the version that to and the draft's location reflect
 	stale    bool                  // the journal may durably have it under another path or hold
-	dirty    bool                  // changed since a close
-	err      error                 // why it takes no more bytes
 	appends  map[uint64]uint64     // the request of each open's last append, which a successor must not repeat
 }
 
@@ -67,8 +61,13 @@ type Node struct {
 type nameTable struct {
 	mu        sync.Mutex // also guards the names in each node
 	count     int        // of the nodes that are listed in a folder
-	lingering []*Node    // oldest first
+	lingering lingerList
+	resting   restSchedule
 	kept      *handover.Table[uint64, fileState]
+}
+
+func newNameTable(c *Config) *nameTable {
+	return &nameTable{lingering: newLingerList(c.Now), resting: newRestSchedule(), kept: fileStates.In(c.Handover)}
 }
 
 func (t *nameTable) locked(do func() error) error {
@@ -85,15 +84,11 @@ func put[K comparable, V any](m *map[K]V, key K, value V) {
 	(*m)[key] = value
 }
 
-// newChild returns a node that is ready to be linked under a name.
-func (n *Node) newChild(name string, folder bool, attr Attr) *Node {
-	touch(&attr)
+// newNode returns a node that has no name and no bytes yet.
+func (n *Node) newNode(folder bool, attr Attr) *Node {
+	setModTime(&attr, n.config.Now())
 	serial := rand.Uint64()>>1 | 1<<62 // a positive number even if signed
-	child := &Node{config: n.config, names: n.names, folder: folder, serial: serial, ino: serial, attr: attr, holds: n.config.holdsOf(name, folder)}
-	if !folder {
-		child.draft = n.config.Drafts.New()
-	}
-	return child
+	return &Node{config: n.config, names: n.names, inode: &inode{id: serial}, folder: folder, serial: serial, ino: serial, attr: attr}
 }
 
 func (n *Node) IsFolder() bool { return n.folder }
@@ -101,10 +96,36 @@ func (n *Node) IsFolder() bool { return n.folder }
 // Ino is a number that lasts through renames, and that a file passes on when its name is written anew.
 func (n *Node) Ino() uint64 { return n.ino }
 
-func (n *Node) Stat() (attr Attr, size int64) {
+// Info is the answer to a stat.
+type Info struct {
+	Attr
+	Size  int64
+	Links int
+}
+
+// Stat describes a node to a thread, which may be 0 for any.
+//
+// Only its writer sees the time of a published name. To others it looks too old to be
+// the file that they are about to send, which rsync or cp -u would otherwise skip.
+func (n *Node) Stat(thread uint32) Info {
+	n.names.mu.Lock()
+	info, writer, gone := Info{n.attr, n.size, max(n.inode.links, 1)}, n.writer, n.published() || n.sent != nil
+	n.names.mu.Unlock()
+	if gone && !sameProcess(thread, writer) {
+		shown := time.Unix(0, 0)
+		if info.Seconds == 0 { // reproducible builds give every file that time
+			shown = time.Unix(-1, 0)
+		}
+		setModTime(&info.Attr, shown)
+	}
+	return info
+}
+
+// Topic returns the topic in whose inbox a node lies now.
+func (n *Node) Topic() string {
 	n.names.mu.Lock()
 	defer n.names.mu.Unlock()
-	return n.attr, n.size
+	return n.root().inbox.Queue.Topic
 }
 
 // Path returns where a node lies, or last lay, from the top of the mount.
@@ -120,12 +141,22 @@ func (n *Node) published() bool { return !n.expires.IsZero() }
 
 func (n *Node) linked() bool { return n.parent != nil && n.parent.children[n.name] == n }
 
+func (n *Node) lingers() bool { return n.parent != nil && n.parent.lingering[n.name] == n }
+
+// root returns the inbox that a node lies in.
+func (n *Node) root() *Node {
+	for n.parent != nil {
+		n = n.parent
+	}
+	return n
+}
+
 // find returns what has a name in a folder, or nil.
 func (n *Node) find(name string) *Node {
 	if child := n.children[name]; child != nil {
 		return child
 	}
-	n.names.expire()
+	n.names.lingering.expire()
 	return n.lingering[name]
 }
 
@@ -133,6 +164,7 @@ func (n *Node) find(name string) *Node {
 func (n *Node) link(parent *Node, name string) {
 	n.parent, n.name = parent, name
 	n.version++
+	n.inode.links++
 	if n.published() {
 		put(&parent.lingering, name, n)
 		return
@@ -142,12 +174,17 @@ func (n *Node) link(parent *Node, name string) {
 }
 
 func (n *Node) unlink() {
-	if n.linked() {
+	n.names.resting.remove(n)
+	switch {
+	case n.linked():
 		delete(n.parent.children, n.name)
 		n.names.count--
-	} else if n.parent != nil && n.parent.lingering[n.name] == n {
+	case n.lingers():
 		delete(n.parent.lingering, n.name)
+	default:
+		return
 	}
+	n.inode.links--
 }
 
 // remove takes a node's name, and with it the message that it would have made.
@@ -156,37 +193,11 @@ func (n *Node) remove() {
 	n.removed = true
 }
 
-// displace frees a node's name for another. A file that waits only for its close is still published.
+// displace frees a node's name. A file that waits only for its close, or for the end of its rest, is still published.
 func (n *Node) displace() {
 	n.unlink()
-	n.removed = n.removed || n.folder || n.held()
+	n.removed = n.removed || n.folder || n.held() || n.holds.Unfinished && n.inode.writers == 0
 	n.displaced = true
-}
-
-// linger takes a published file out of its folder's listing.
-func (n *Node) linger() {
-	named := n.linked()
-	n.unlink()
-	n.expires = time.Now().Add(lingerFor)
-	if named {
-		n.link(n.parent, n.name)
-		n.names.lingering = append(n.names.lingering, n)
-		n.names.expire()
-	}
-}
-
-// expire ends the lingering of the names that are too old or too many.
-func (t *nameTable) expire() {
-	for now := time.Now(); len(t.lingering) > 0; {
-		oldest := t.lingering[0]
-		if len(t.lingering) <= maxLingering && now.Before(oldest.expires) {
-			return
-		}
-		if oldest.unlink(); oldest.opens == 0 {
-			t.kept.Delete(oldest.serial)
-		}
-		t.lingering[0], t.lingering = nil, t.lingering[1:]
-	}
 }
 
 // address is where a node lies: its inbox, and its path below that.

@@ -1,23 +1,32 @@
 package inbox
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"math/rand/v2"
+	"time"
 
 	"mqfs/fusefs/internal/draft"
 )
 
-// Restore puts back the folders and held files that draft.Store.Recover has found, and
+// Restore puts back the folders, and the held and resting files, that draft.Store.Recover has found, and
 // then finishes what a crash has left half done. Nothing else may use the set meanwhile.
 func (s *Set) Restore(held []draft.Held, report func(string, error)) {
-	nodes := make(map[uint64]*Node, len(held))
+	nodes, inodes := make(map[uint64]*Node, len(held)), map[uint64]*inode{}
 	for _, h := range held {
-		n := &Node{config: s.config, names: s.names, folder: h.Folder, serial: h.Serial, ino: h.Serial, attr: h.Attr, holds: h.Holds}
+		n := s.restoredNode(h.Location)
 		if !h.Folder { // its destination follows from its path, once that is needed
-			n.draft, n.size, n.marker = h.Draft, h.Draft.Size(), h.Draft.Marker
+			n.draft, n.size, n.marker, n.stays = h.Draft, h.Draft.Size(), h.Draft.Marker, true
+			// A crash may have come between the saves of two links, which are then two files.
+			i := rejoin(inodes, n, func(other *Node) bool { return n.draft.Resembles(other.draft) })
+			if n.holds.Unfinished {
+				i.progress = cutOffProgress
+			}
 		}
 		nodes[h.Serial] = n
 	}
+	var replaced []*Node
 	for _, h := range held {
 		parent := nodes[h.Parent]
 		if h.Parent == 0 && !s.config.Producer.IsDeleted(h.To.Queue.Topic, h.To.Epoch) {
@@ -27,12 +36,19 @@ func (s *Set) Restore(held []draft.Held, report func(string, error)) {
 			continue
 		}
 		if old := parent.children[string(h.Name)]; old != nil {
-			old.remove() // a rename was replacing it
+			old.unlink()
+			replaced = append(replaced, old)
 		}
 		nodes[h.Serial].link(parent, string(h.Name))
 	}
+	folders := attachedFolders(nodes)
+	for _, old := range replaced { // by a rename or a truncating open
+		if old.parent.inbox != nil || folders[old.parent.serial] != nil {
+			old.displace()
+		}
+	}
 
-	s.inherit(attachedFolders(nodes))
+	s.inherit(folders, inodes)
 
 	reachable := map[*Node]bool{}
 	for _, roots := range s.roots {
@@ -45,18 +61,72 @@ func (s *Set) Restore(held []draft.Held, report func(string, error)) {
 	for _, h := range held {
 		n := nodes[h.Serial]
 		var err error
-		switch file, _ := n.markerPair(); {
+		switch {
+		case n.displaced && !n.removed:
+			err = update(true, n)
 		case !reachable[n]:
 			err = n.discardOrphan()
-		case file != nil || !n.folder && !n.held():
-			err = update(true, n.releasePair()...)
-		default:
-			n.targeted = n.version // its row is up to date
+		case !n.folder:
+			err = n.resumeWaiting()
 		}
 		if err != nil {
 			report(h.To.Path, err)
 		}
 	}
+}
+
+// restoredNode returns a node that has no name and no bytes yet.
+func (s *Set) restoredNode(at draft.Location) *Node {
+	n := &Node{
+		config: s.config, names: s.names, inode: &inode{id: cmp.Or(at.Link, at.Serial)},
+		folder: at.Folder, serial: at.Serial, ino: cmp.Or(at.Ino, at.Serial), attr: at.Attr, holds: at.Holds,
+	}
+	n.holds.ByName = at.Holds.ByName && !at.Holds.Unfinished
+	s.names.resting.restart(n)
+	if since := time.UnixMilli(at.Since); at.Since > 0 && since.Before(n.rest.since) {
+		n.rest.since = since
+	}
+	return n
+}
+
+// rejoin gives a restored file the inode of the other links to it, if it has any that are alike, and returns its inode.
+func rejoin(inodes map[uint64]*inode, n *Node, alike func(other *Node) bool) *inode {
+	if n.draft == nil {
+		return n.inode
+	}
+	i := inodes[n.inode.id]
+	switch {
+	case i == nil:
+		i, inodes[n.inode.id] = n.inode, n.inode
+	case !alike(i.files[0]):
+		i = &inode{id: rand.Uint64()}
+		n.ino = i.id>>1 | 1<<62
+	}
+	i.join(n)
+	return i
+}
+
+// resumeWaiting lets a restored file go on waiting, or publishes it if a crash has come just before that.
+func (n *Node) resumeWaiting() error {
+	if n.draft == nil { // it has left with its file or its marker
+		return nil
+	}
+	temporary, _ := n.temporary()
+	if rest := n.rules().rest(temporary); n.state() != Held {
+		if earliest := n.config.Now().Add(min(rest, restAfterStart) - rest); n.rest.since.Before(earliest) {
+			n.rest.since = earliest
+		}
+	}
+	version := n.version
+	n.review()
+	if file, _ := n.markerPair(); file != nil || n.version != version {
+		return update(true, n.releasePair()...)
+	}
+	if n.targeted = version; n.state() == Resting { // its row is up to date
+		n.names.resting.add(n)
+		n.inode.rested = true
+	}
+	return nil
 }
 
 // attachedFolders returns those of some nodes that lie in an inbox.

@@ -2,7 +2,6 @@ package inbox
 
 import (
 	"cmp"
-	"context"
 	"maps"
 	"slices"
 	"time"
@@ -10,6 +9,7 @@ import (
 	"mqfs/backend"
 	"mqfs/fusefs/internal/draft"
 	"mqfs/fusefs/internal/handover"
+	"mqfs/fusefs/internal/producer"
 )
 
 // fileState is a file that is open or lingers, for a successor. It overrides the file's row in the journal.
@@ -27,9 +27,14 @@ type fileState struct {
 	Draft   *draft.Snapshot
 	Failure *handover.Failure
 	Appends map[uint64]uint64
+
+	Progress progress
+	Rested   bool
+	Sent     *producer.Sent
+	Writer   uint32
 }
 
-// isReceipt reports whether the file's lingering name shows that a WriteFile, which may be served again, has had its effect.
+// isReceipt reports whether the file's lingering name shows that a WriteFile or Link, which may be served again, has had its effect.
 func (f fileState) isReceipt() bool { return !f.Expires.IsZero() && len(f.Appends) > 0 }
 
 // untilSettled is the expiry of an inherited receipt, which has to outlast a takeover of any length.
@@ -48,7 +53,7 @@ func DraftsInUse(log *handover.Log) (drafts []draft.Snapshot) {
 	return drafts
 }
 
-// keep records a file as it is now. It needs the node's mu, and takes names.mu.
+// keep records a file as it is now. It needs inode.mu, and takes names.mu.
 func (n *Node) keep() {
 	if n.names.kept == nil || n.folder {
 		return
@@ -61,30 +66,35 @@ func (n *Node) keep() {
 	}
 	n.names.mu.Lock()
 	defer n.names.mu.Unlock()
-	lingers := n.parent.lingering[n.name] == n
-	if n.opens == 0 && !lingers {
+	i, lingers := n.inode, n.lingers()
+	// A WriteFile that is served again would replace its resting file, and so publish it twice.
+	_, receipt := n.appends[0]
+	if i.opens == 0 && !lingers && (!receipt || n.state() != Resting) {
 		n.names.kept.Delete(n.serial)
 		return
 	}
 	n.names.kept.Put(n.serial, fileState{
-		Inbox: *n.address().inbox, Location: *n.locationIn(n.parent, n.name, n.holds),
+		Inbox: *n.root().inbox, Location: *n.locationIn(n.parent, n.name, n.holds),
 		Ino: n.ino, Size: n.size, Marker: n.marker, Expires: n.expires,
-		Named: lingers || n.linked(), Displaced: n.displaced, Removed: n.removed, Dirty: n.dirty,
-		Draft: bytes, Failure: handover.FailureOf(n.err), Appends: maps.Clone(n.appends),
+		Named: lingers || n.linked(), Displaced: n.displaced, Removed: n.removed, Dirty: i.dirty,
+		Draft: bytes, Failure: handover.FailureOf(i.err), Appends: maps.Clone(n.appends),
+		Progress: i.progress, Rested: i.rested, Sent: n.sent, Writer: n.writer,
 	})
 }
 
-// lockAndKeep is keep for a node that may be nil.
+// lockAndKeep is keep for a node that may be nil, and for the other links to its file.
 func (n *Node) lockAndKeep() {
 	if n != nil && n.names.kept != nil {
-		n.mu.Lock()
-		defer n.mu.Unlock()
-		n.keep()
+		n.inode.mu.Lock()
+		defer n.inode.mu.Unlock()
+		for _, link := range n.inode.with(n) {
+			link.keep()
+		}
 	}
 }
 
 // inherit puts back the files that the last process had open, or that still linger. Each counts as open until Settle.
-func (s *Set) inherit(folders map[uint64]*Node) {
+func (s *Set) inherit(folders map[uint64]*Node, inodes map[uint64]*inode) {
 	s.byIno = folders
 	states := slices.Collect(maps.Values(s.names.kept.All()))
 	for i, f := range states {
@@ -98,23 +108,28 @@ func (s *Set) inherit(folders map[uint64]*Node) {
 	})
 	for _, f := range states {
 		at := f.Location
-		n := &Node{
-			config: s.config, names: s.names, serial: at.Serial, ino: f.Ino, name: string(at.Name), attr: at.Attr, size: f.Size,
-			holds: at.Holds, marker: f.Marker, opens: 1, displaced: f.Displaced, removed: f.Removed, expires: f.Expires,
-			dirty: f.Dirty, err: f.Failure.Err(), appends: maps.Clone(f.Appends), version: 1,
-		}
+		n := s.restoredNode(at)
+		n.ino, n.name, n.size, n.marker, n.expires, n.sent, n.writer = f.Ino, string(at.Name), f.Size, f.Marker, f.Expires, f.Sent, f.Writer
+		n.displaced, n.removed, n.appends, n.version = f.Displaced, f.Removed, maps.Clone(f.Appends), 1
 		if f.Draft != nil {
 			n.draft = s.config.Drafts.Resume(*f.Draft)
+			n.stays = n.draft.Location != nil
 		}
+		// Links that differ are in the middle of a write, which will be served again.
+		i := rejoin(inodes, n, func(other *Node) bool { return s.bySerial[other.serial] != nil || n.draft.Resembles(other.draft) })
+		if i.opens++; n.draft != nil {
+			i.dirty, i.err, i.progress, i.rested = f.Dirty, f.Failure.Err(), f.Progress, f.Rested
+		}
+		i.writers++
 		if n.parent = folders[at.Parent]; n.parent == nil { // a folder can be removed once the file has left it
 			n.parent, f.Named = s.Root(f.Inbox), f.Named && at.Parent == 0
 		}
 		if f.Named {
 			if old := n.parent.children[n.name]; old != nil && !n.published() {
-				old.remove() // a rename was replacing it
+				old.displace() // a rename or a truncating open was replacing it
 			}
 			if n.link(n.parent, n.name); n.published() {
-				s.names.lingering = append(s.names.lingering, n)
+				s.names.lingering.files = append(s.names.lingering.files, n)
 			}
 		}
 		s.inherited = append(s.inherited, n)
@@ -142,19 +157,21 @@ func (s *Set) Reopen(serial uint64, writes bool) (*Handle, error) {
 	}
 	s.names.mu.Lock()
 	defer s.names.mu.Unlock()
-	n.opens++
+	if n.inode.opens++; writes {
+		n.inode.writers++
+	}
 	return &Handle{file: n, writes: writes}, nil
 }
 
 // failIfUnfinished keeps Settle from publishing the start of a file whose writer cannot go on.
 func (n *Node) failIfUnfinished(err error) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
+	n.inode.mu.Lock()
+	defer n.inode.mu.Unlock()
 	n.names.mu.Lock()
 	held := n.held()
 	n.names.mu.Unlock()
-	if n.dirty && n.draft != nil && !held {
-		n.fail(err)
+	if n.inode.dirty && !held {
+		n.inode.fail(err)
 	}
 }
 
@@ -166,10 +183,10 @@ func (s *Set) Settle() {
 	for _, n := range s.inherited {
 		s.names.mu.Lock()
 		if n.expires.Equal(untilSettled) {
-			n.expires = time.Now().Add(lingerFor)
+			n.expires = s.config.Now().Add(lingerFor)
 		}
 		s.names.mu.Unlock()
-		_ = (&Handle{file: n}).Release(context.Background()) // a failure has been reported
+		_ = (&Handle{file: n, writes: true}).release(0) // a failure has been reported
 	}
 	s.inherited, s.bySerial, s.byIno = nil, nil, nil
 }

@@ -10,6 +10,7 @@ import (
 	"go.uber.org/goleak"
 
 	. "mqfs/fusefs/internal/ingest/ingesttest"
+	"mqfs/fusefs/internal/settings"
 	"mqfs/internal/vfs/memfs"
 )
 
@@ -19,8 +20,13 @@ var ctx = context.Background()
 
 type rig struct {
 	*Rig
-	set *Set
+	set      *Set
+	settings *settings.Store
+	notices  []string
 }
+
+// dying is a thread that has been killed.
+const dying = 9
 
 func newRig(t testing.TB, m Mode) *rig { return (&rig{Rig: NewRig(t, m)}).start() }
 
@@ -32,7 +38,14 @@ func (r *rig) restart(disk *memfs.FS) *rig { return openStore(r.T, disk, r.Mode)
 func (r *rig) start() *rig {
 	r.T.Helper()
 	r.OpenDrafts()
-	r.set = NewSet(Config{Producer: r.Producer, Drafts: r.Drafts, Async: r.Mode.Async, Marker: r.Mode.Marker, Report: r.Report})
+	var err error
+	r.settings, err = settings.Open(&r.State, false, settings.Defaults(nil, r.Mode.Marker))
+	Must(r.T, err)
+	r.set = NewSet(Config{
+		Producer: r.Producer, Drafts: r.Drafts, Async: r.Mode.Async, Settings: r.settings, Report: r.Report,
+		Notice: func(path, cause, _ string) { r.notices = append(r.notices, path+": "+cause) },
+		Died:   func(thread uint32) bool { return thread == dying },
+	})
 	r.Recover(r.set.Restore)
 	return r
 }

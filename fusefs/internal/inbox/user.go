@@ -11,6 +11,8 @@ type User struct {
 	// Guest forbids changing the folders and unpublished files that have another UID.
 	Guest bool
 	UID   uint32
+	// Thread is the caller's, or 0 if that is unknown.
+	Thread uint32
 }
 
 // MayChange reports why the user cannot remove a node or alter it.
@@ -33,11 +35,15 @@ func (u User) mayAlter(n *Node) error {
 }
 
 // mayTake reports why the user cannot give a name in a folder to a new or moved node.
-// That would replace a folder or a held file, or release a file or marker that waits for the name.
+// That would replace a folder or a file that stays, or release a file or marker that waits for the name.
 func (u User) mayTake(folder *Node, name string) error {
-	file, _ := folder.config.markedBy(name)
-	for _, other := range []string{file, file + folder.config.Marker} {
-		if old := folder.children[other]; old != nil && (old.folder && other == name || !old.folder && old.held()) {
+	if !u.Guest {
+		return nil
+	}
+	rules := folder.rules()
+	file, _ := rules.markedBy(name)
+	for _, other := range []string{file, file + rules.Marker} {
+		if old := folder.children[other]; old != nil && (other == name && (old.folder || old.stays) || !old.folder && old.held()) {
 			if err := u.mayAlter(old); err != nil {
 				return err
 			}

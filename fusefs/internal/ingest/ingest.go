@@ -35,8 +35,10 @@ type Options struct {
 	// Handover, if set, keeps the open files for a successor, and has those of the last process.
 	// The caller must reopen them, and then call Inboxes.Settle.
 	Handover *handover.Log
-	// Manual starts no goroutine: the caller calls Maintain.
+	// Manual starts no goroutine: the caller calls Maintain and Inboxes.PublishRested.
 	Manual bool
+	// Now replaces the inboxes' clock.
+	Now func() time.Time
 	// Random replaces the source of drafts' ids, so that a seeded run repeats. It must not fail.
 	Random io.Reader
 }
@@ -62,9 +64,8 @@ func Open(ctx context.Context, b backend.Backend, o Options) (*Service, error) {
 	if o.Notice == nil {
 		o.Notice = func(_, _, _ string) {}
 	}
-	rules := new(settings.Values)
-	if o.Settings != nil {
-		rules = o.Settings.Values(settings.Scope{})
+	if o.Settings == nil {
+		o.Settings, _ = settings.Open(nil, false, settings.Values{}) // it has nothing to read
 	}
 	p := producer.New(ctx, b)
 	p.Inherit(o.Handover)
@@ -77,9 +78,12 @@ func Open(ctx context.Context, b backend.Backend, o Options) (*Service, error) {
 		return nil, err
 	}
 	s := &Service{
-		Lines:   &lines.Config{Producer: p, Drafts: drafts, Async: o.Async, Report: o.Report, Notice: o.Notice},
-		Inboxes: inbox.NewSet(inbox.Config{Producer: p, Drafts: drafts, Async: o.Async, Hold: rules.Hold, Marker: rules.Marker, Report: o.Report, Handover: o.Handover}),
-		drafts:  drafts,
+		Lines: &lines.Config{Producer: p, Drafts: drafts, Async: o.Async, Report: o.Report, Notice: o.Notice},
+		Inboxes: inbox.NewSet(inbox.Config{
+			Producer: p, Drafts: drafts, Async: o.Async, Settings: o.Settings,
+			Report: o.Report, Notice: o.Notice, Handover: o.Handover, Now: o.Now,
+		}),
+		drafts: drafts,
 	}
 	if s.notes, err = drafts.Recover(s.Inboxes.Restore); err != nil {
 		return nil, err
@@ -87,6 +91,7 @@ func Open(ctx context.Context, b backend.Backend, o Options) (*Service, error) {
 	ctx, s.stop = context.WithCancel(context.Background())
 	if !o.Manual {
 		s.loop.Go(func() { s.maintainUntil(ctx.Done(), func(err error) { o.Report(o.Dir, err) }) })
+		s.loop.Go(func() { s.Inboxes.PublishRestedUntil(ctx.Done()) })
 	}
 	return s, nil
 }

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"mqfs/backend"
+	"mqfs/fusefs/internal/inbox"
 )
 
 const (
@@ -29,6 +30,7 @@ func (m *Monitor) Metrics(ctx context.Context) []byte {
 		e.add(st.refusals[errno], label{"errno", unix.ErrnoName(errno)})
 	}
 	complete := st.exposeGroups(e)
+	complete = exposeWaiting(e, st.waiting) && complete
 	if st.store != nil {
 		exposeStore(e, st.store)
 		complete = m.exposeTopics(ctx, e) && complete
@@ -80,6 +82,21 @@ func (st *state) exposeGroups(e *exposition) (complete bool) {
 		}
 	}
 	return st.lagsErr == nil && shown == len(st.lags)
+}
+
+// exposeWaiting keeps the topics with the oldest files if there are too many. It reports whether it has left none out.
+func exposeWaiting(e *exposition, all []inbox.Waiting) (complete bool) {
+	shown := all[:min(len(all), maxSeries)]
+	e.family("inbox_waiting_files", "Closed files that stay in a topic's inboxes; absent if none.")
+	for _, w := range shown {
+		e.add(int64(w.Held), label{"topic", w.Topic}, label{"state", string(inbox.Held)})
+		e.add(int64(w.Resting), label{"topic", w.Topic}, label{"state", string(inbox.Resting)})
+	}
+	e.family("inbox_oldest_waiting_seconds", "Time since the oldest of those files last changed.")
+	for _, w := range shown {
+		e.add(int64(w.Age.Seconds()), label{"topic", w.Topic})
+	}
+	return len(shown) == len(all)
 }
 
 // exposeTopics goes by the queues' offsets, so a read-only mount shows the rates of whoever writes the store.

@@ -33,6 +33,7 @@ type state struct {
 	servers          []backend.Server
 	lags             []group.Lag
 	lagsErr          error // why some lags are missing
+	waiting          []inbox.Waiting
 	refusals         map[syscall.Errno]int64
 	lastFault        time.Time
 	notes            []string
@@ -43,6 +44,9 @@ func (m *Monitor) collect(ctx context.Context) *state {
 	s := &state{readOnly: m.Backend.ReadOnly(), async: m.Async, networked: can.Networked, notes: m.Notes}
 	s.refusals, s.lastFault = m.Errors.totals()
 	s.lags, s.lagsErr = m.Groups.Lags(ctx) // which asks each broker, and so finds those that are down
+	if m.Inboxes != nil {
+		s.waiting = m.Inboxes.Waiting()
+	}
 	if can.Servers != nil {
 		_, _ = m.Backend.Topics(ctx) // the same for the name servers
 		s.servers = can.Servers()

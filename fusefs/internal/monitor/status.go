@@ -6,11 +6,13 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/dustin/go-humanize"
 
 	"mqfs/backend"
 	"mqfs/fusefs/internal/group"
+	"mqfs/fusefs/internal/inbox"
 )
 
 func (st *state) status() []byte {
@@ -27,6 +29,7 @@ func (st *state) status() []byte {
 		reportServers(&r, st.servers)
 	}
 	r.add(workerLabel, fmt.Sprint(os.Getpid()))
+	reportWaiting(&r, st.waiting)
 	st.reportGroups(&r)
 	reportNotes(&r, st.notes)
 	return r.text()
@@ -97,6 +100,19 @@ func reportSizes(r *report, s *backend.Status) {
 		use += ", at " + s.Disk.Dir
 	}
 	r.add("disk", use)
+}
+
+// reportWaiting adds a line if files stay in inboxes.
+func reportWaiting(r *report, waiting []inbox.Waiting) {
+	if len(waiting) == 0 {
+		return
+	}
+	var held, resting int
+	for _, w := range waiting {
+		held, resting = held+w.Held, resting+w.Resting
+	}
+	r.add("inboxes", fmt.Sprintf("%d waiting (%d held, %d resting); the oldest, for %s, is %s",
+		held+resting, held, resting, waiting[0].Age.Truncate(time.Second), waiting[0].Oldest))
 }
 
 // reportNotes keeps the newest in sight when they do not all fit.

@@ -5,11 +5,9 @@
 package producer
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"sync/atomic"
 
 	"github.com/hashicorp/golang-lru/v2/simplelru"
@@ -102,24 +100,12 @@ func (p *Producer) WasSent(to *Destination, id string, from *layout.QueueOffset)
 			return found, nil
 		}
 	}
-	property := layout.Properties(nil).With(layout.PropUniqueKey, id)
-	var read backend.Batch
 	span := backend.Span{Queue: to.Queue, Epoch: to.Epoch, From: max(*from, info.First), To: info.Next}
-	for span.From < span.To {
-		next, err := p.backend.Read(p.ctx, span, &read)
-		switch damage, damaged := errors.AsType[*backend.CorruptionError](err); {
-		case damaged:
-			next = max(span.From, damage.Message) + 1
-		case err != nil:
-			// Not wrapped: that some messages are gone does not mean that the topic is.
-			return false, fmt.Errorf("looking for its message: %v", err)
-		case slices.ContainsFunc(read.Items, func(item backend.Item) bool { return bytes.Contains(item.Properties(), property) }):
-			return true, nil
-		case next == span.From:
-			return false, nil
-		}
-		span.From = next
+	found, err := search(p.ctx, p.backend, &span, id, new(backend.Batch))
+	if err != nil {
+		// Not wrapped: that some messages are gone does not mean that the topic is.
+		return false, fmt.Errorf("looking for its message: %v", err)
 	}
-	*from = span.To
-	return false, nil
+	*from = span.From
+	return found, nil
 }

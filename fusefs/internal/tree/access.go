@@ -151,7 +151,7 @@ func (r *row) supports(op Operation) error {
 	case op == OpRename && r.rename == nil:
 		return refusal.New(syscall.EPERM, "this name cannot be changed", hintCopy)
 	case op == OpLink && r.link == nil:
-		return refusal.New(syscall.EPERM, "hard links cannot be made in the mount", hintCopy)
+		return refusal.New(syscall.EPERM, "hard links cannot be made here", hintCopy)
 	case op == OpSymlink:
 		return refusal.New(syscall.EPERM, "symbolic links cannot be made in the mount", "make the link outside it, pointing in")
 	case op == OpMknod:

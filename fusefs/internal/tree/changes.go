@@ -49,6 +49,14 @@ func (t *Tree) Mkdir(ctx context.Context, call Call, dir *Node, name string) (*N
 	return t.Lookup(ctx, call.Caller, dir, name)
 }
 
+// Link gives a file another name, in a directory.
+func (t *Tree) Link(ctx context.Context, who Caller, n, dir *Node, name string) error {
+	if err := t.Authorize(who, dir, OpLink); err != nil {
+		return err
+	}
+	return dir.row.link(ctx, who, n, dir, name)
+}
+
 // Remove is rm or rmdir of a node that has just been looked up.
 func (t *Tree) Remove(ctx context.Context, who Caller, n *Node) error {
 	if err := t.Authorize(who, n, OpRemove); err != nil {

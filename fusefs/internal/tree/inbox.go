@@ -36,7 +36,7 @@ func (a inboxes) rows(readOnly bool) table {
 	}
 	folder := row{
 		mode: modeDir, steady: true, membersMkdir: true,
-		each: kindInboxFile, list: a.list, lookup: a.lookup, create: a.create, mkdir: a.mkdir, receive: a.receive,
+		each: kindInboxFile, list: a.list, lookup: a.lookup, create: a.create, mkdir: a.mkdir, link: a.link, receive: a.receive,
 	}
 	// rsync -a and tar x take the inbox for a folder of their own, and set its attributes.
 	root := folder
@@ -45,7 +45,8 @@ func (a inboxes) rows(readOnly bool) table {
 
 	folder.path = func(n *Node) string { return n.item.Load().Path() }
 	// An open may put a new file in the place of the one that was looked up, so it needs a node of its own.
-	file := row{mode: modeFile, exclusive: true, steady: true, open: a.open}
+	// It is not steady, as its time changes when it is published.
+	file := row{mode: modeFile, exclusive: true, open: a.open}
 	for _, r := range []*row{&folder, &file} {
 		r.stat, r.setAttr, r.restore = statItem, setItemAttr, a.restore
 		r.remove, r.membersRemove, r.rename = removeItem, true, a.rename
@@ -53,7 +54,9 @@ func (a inboxes) rows(readOnly bool) table {
 	return table{kindInbox: &root, kindInboxFolder: &folder, kindInboxFile: &file}
 }
 
-func (c Caller) user() inbox.User { return inbox.User{UID: c.UID, Guest: c.Role != RoleOwner} }
+func (c Caller) user() inbox.User {
+	return inbox.User{UID: c.UID, Guest: c.Role != RoleOwner, Thread: c.PID}
+}
 
 func (c Caller) newAttr(mode uint32) inbox.Attr {
 	return inbox.Attr{Mode: mode & permissionBits, UID: c.UID, GID: c.GID}
@@ -122,7 +125,7 @@ func (a inboxes) create(ctx context.Context, call Call, dir, n *Node) (File, err
 		return File{}, err
 	}
 	n.setItem(h.File())
-	return inboxFile(ctx, h), nil
+	return a.file(ctx, h), nil
 }
 
 // openItems has the serial number of each open file.
@@ -139,10 +142,10 @@ func (a inboxes) open(ctx context.Context, call Call, n *Node) (_ File, err erro
 		return File{}, err
 	}
 	n.item.Store(h.File())
-	return inboxFile(ctx, h), nil
+	return a.file(ctx, h), nil
 }
 
-// receive publishes body as if it had been written to that name, so a held name stays in the folder.
+// receive publishes body as if it had been written to that name, so the file may be held or have to rest.
 func (a inboxes) receive(ctx context.Context, who Caller, dir *Node, name string, body []byte) error {
 	return who.user().WriteFile(ctx, a.folder(dir), name, body, who.newAttr(modeFile))
 }
@@ -156,7 +159,7 @@ func removeItem(_ context.Context, who Caller, n *Node) error {
 
 func (a inboxes) rename(_ context.Context, call Call, n, toDir *Node, name string) error {
 	switch {
-	case toDir.Kind != kindInbox && toDir.Kind != kindInboxFolder:
+	case !toDir.IsInboxFolder():
 		return refusal.New(syscall.EPERM, "within the mount, what is in an inbox can move only to an inbox", hintInbox)
 	case call.Flags&^unix.RENAME_NOREPLACE != 0: // the kernel has checked that flag itself
 		return refusal.New(syscall.EINVAL, "names in an inbox cannot be exchanged", "rename them one at a time")
@@ -164,19 +167,30 @@ func (a inboxes) rename(_ context.Context, call Call, n, toDir *Node, name strin
 	return call.user().Rename(n.item.Load(), a.folder(toDir), name)
 }
 
-func statItem(_ context.Context, _ Caller, n *Node, attr Attr) Attr {
-	a, size := n.item.Load().Stat()
-	attr.Mode, attr.UID, attr.GID = attr.Mode&syscall.S_IFMT|a.Mode, a.UID, a.GID
-	attr.Size, attr.ModTime = size, time.Unix(a.Seconds, int64(a.Nanos))
+func (a inboxes) link(ctx context.Context, who Caller, n, dir *Node, name string) error {
+	if n.Kind != kindInboxFile {
+		return refusal.New(syscall.EPERM, "only a file in an inbox can be linked into one", "copy it")
+	}
+	return who.user().Link(ctx, n.item.Load(), a.folder(dir), name)
+}
+
+// IsInboxFolder reports whether the node is an inbox, or a folder in one.
+func (n *Node) IsInboxFolder() bool { return n.Kind == kindInbox || n.Kind == kindInboxFolder }
+
+func statItem(_ context.Context, who Caller, n *Node, attr Attr) Attr {
+	info := n.item.Load().Stat(who.PID)
+	attr.Mode, attr.UID, attr.GID = attr.Mode&syscall.S_IFMT|info.Mode, info.UID, info.GID
+	attr.Size, attr.Links, attr.ModTime = info.Size, uint32(info.Links), time.Unix(info.Seconds, int64(info.Nanos))
 	return attr
 }
 
 func setItemAttr(_ context.Context, who Caller, n *Node, change AttrChange) error {
 	item := n.item.Load()
-	if open, ok := change.Through.(inboxHandle); ok {
-		item = open.File()
+	truncate := item.Truncate
+	if open, ok := change.Through.(*inboxHandle); ok {
+		item, truncate = open.File(), open.Truncate
 	}
-	if a, _ := item.Stat(); change.UID != nil && *change.UID != a.UID && who.Role != RoleOwner {
+	if change.UID != nil && *change.UID != item.Stat(0).UID && who.Role != RoleOwner {
 		return who.ownersOnly("change whose a file or folder is")
 	}
 	// Anyone may set a folder's mode and times, so that several members can upload the same tree.
@@ -184,33 +198,51 @@ func setItemAttr(_ context.Context, who Caller, n *Node, change AttrChange) erro
 		return err
 	}
 	if change.Size != nil {
-		if err := item.Truncate(*change.Size); err != nil {
+		if err := truncate(*change.Size); err != nil {
 			return err
 		}
+	}
+	if change.ModTime != nil {
+		if err := who.user().Touch(item, *change.ModTime); err != nil {
+			return err
+		}
+	}
+	if change.Mode == nil && change.UID == nil && change.GID == nil {
+		return nil
 	}
 	return item.SetAttr(func(a *inbox.Attr) {
 		if change.Mode != nil {
 			a.Mode = *change.Mode & permissionBits
 		}
 		a.UID, a.GID = *cmp.Or(change.UID, &a.UID), *cmp.Or(change.GID, &a.GID)
-		if t := change.ModTime; t != nil {
-			a.Seconds, a.Nanos = t.Unix(), uint32(t.Nanosecond())
-		}
 	})
 }
 
-// inboxFile gives a Writer even to an open that only reads, since its close can be the file's last.
-func inboxFile(ctx context.Context, h *inbox.Handle) File {
+// file gives a Writer even to an open that only reads, since its close can be the file's last.
+func (a inboxes) file(ctx context.Context, h *inbox.Handle) File {
 	openItems.Of(ctx).Put(h.File().Serial())
-	return File{Reader: inboxHandle{h}, Writer: inboxHandle{h}}
+	open := &inboxHandle{Handle: h, published: publishedReader{backend: a.set.Reader()}}
+	return File{Reader: open, Writer: open}
 }
 
-type inboxHandle struct{ *inbox.Handle }
+type inboxHandle struct {
+	*inbox.Handle
+	published publishedReader
+}
 
-func (inboxHandle) Close()           {}
-func (inboxHandle) Unfinished() bool { return true }
+var _ SparseWriter = (*inboxHandle)(nil)
 
-func (h inboxHandle) WriteAt(ctx context.Context, p []byte, off int64) error {
+func (*inboxHandle) Close()           {}
+func (*inboxHandle) Unfinished() bool { return true }
+
+func (h *inboxHandle) ReadAt(ctx context.Context, dst []byte, off int64) (int, error) {
+	if sent := h.Message(); sent != nil {
+		return h.published.readAt(ctx, sent, dst, off)
+	}
+	return h.Handle.ReadAt(ctx, dst, off)
+}
+
+func (h *inboxHandle) WriteAt(ctx context.Context, p []byte, off int64) error {
 	if off == Append {
 		return h.Write(ctx, p)
 	}

@@ -1,0 +1,239 @@
+package inbox
+
+import (
+	"context"
+	"errors"
+	"io"
+	"syscall"
+
+	"mqfs/backend"
+	"mqfs/fusefs/internal/handover"
+	"mqfs/fusefs/internal/producer"
+)
+
+var (
+	errPublished  = backend.Errorf(backend.ErrNotFound, "the file has become a message, and has left the inbox")
+	errStalePages = &NameError{syscall.ESTALE, "the file was changed through another open while this one had it mapped, and the mapping would undo that",
+		"write a mapped file through one open only; the file is held, so remove it or write it again"}
+)
+
+// A Handle is one open of a file in an inbox. Its methods may run concurrently,
+// and each runs to its end whatever becomes of its context.
+type Handle struct {
+	file   *Node
+	writes bool
+
+	// Guarded by the inode's mu. Each open has its own pages in the kernel, which miss the changes that others make.
+	hasRead bool
+	current uint64 // the inode's changes at the first read, and those made through this open since
+}
+
+// File returns the file that is open, which need not be the one that Open was called on.
+func (h *Handle) File() *Node { return h.file }
+
+// Message says where the file's bytes are if it has been published. ReadAt does not have those.
+func (h *Handle) Message() *producer.Sent {
+	n := h.file
+	n.inode.mu.Lock() // which its send holds
+	defer n.inode.mu.Unlock()
+	n.names.mu.Lock()
+	defer n.names.mu.Unlock()
+	return n.sent
+}
+
+// ReadAt reads as from a file, but its end is (0, nil).
+func (h *Handle) ReadAt(_ context.Context, p []byte, off int64) (int, error) {
+	n := h.file
+	n.inode.mu.Lock()
+	defer n.inode.mu.Unlock()
+	if n.draft == nil {
+		if n.Stat(0).Size == 0 {
+			return 0, nil
+		}
+		return 0, errPublished
+	}
+	if !h.hasRead {
+		h.hasRead, h.current = true, n.inode.changes
+	}
+	count, err := n.draft.ReadAt(p, off)
+	if errors.Is(err, io.EOF) {
+		err = nil
+	}
+	return count, err
+}
+
+// change needs the inode's mu.
+func (h *Handle) change(e edit) error {
+	h.current++
+	return h.file.inode.change(h.file, e)
+}
+
+// Write appends.
+func (h *Handle) Write(ctx context.Context, p []byte) error {
+	n, i, call := h.file, h.file.inode, handover.CallOf(ctx)
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	if n.draft == nil {
+		return h.change(edit{})
+	}
+	// The last process may have appended to some of the links only.
+	done := func(n *Node) bool { return call.Request != 0 && n.appends[call.Handle] == call.Request }
+	end := n.draft.Size()
+	if done(n) {
+		end -= int64(len(p))
+	}
+	e := i.writing(p, end)
+	write := e.apply
+	e.apply = func(n *Node) error {
+		if done(n) {
+			return nil
+		}
+		if call.Request != 0 {
+			put(&n.appends, call.Handle, call.Request)
+		}
+		return write(n)
+	}
+	return h.change(e)
+}
+
+// WriteAt writes at an offset. After a refused write, a new file is removed and makes no message.
+func (h *Handle) WriteAt(p []byte, off int64) error {
+	i := h.file.inode
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	return h.change(i.writing(p, off))
+}
+
+// WritePages is WriteAt for what the kernel writes back from a shared mapping.
+func (h *Handle) WritePages(p []byte, off int64) error {
+	n, i := h.file, h.file.inode
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	switch {
+	case i.progress.Follows && n.draft != nil && n.draft.Size() == 0: // the other pages are in the message
+		i.fail(errContinues)
+	case h.hasRead && h.current != i.changes && i.err == nil:
+		i.rested, i.progress.Changed = true, true
+		i.fail(errStalePages)
+	}
+	// A mapping can outlast the close, and is then written back when its process ends.
+	cutOff := i.progress.CutOff && i.progress.Changed || i.progress.Closer != 0 && n.config.Died(i.progress.Closer)
+	e := i.writing(p, off)
+	note := e.note
+	e.note = func(pr *progress, size int64) {
+		note(pr, size)
+		pr.Mapped, pr.CutOff = true, cutOff
+	}
+	return h.change(e)
+}
+
+// Truncate cuts the file or pads it with zeros. A refusal is like that of a write.
+func (h *Handle) Truncate(size int64) error {
+	i := h.file.inode
+	if size > 0 && h.Message() != nil && size == h.file.Stat(0).Size {
+		return nil
+	}
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	return h.change(i.truncating(size))
+}
+
+// ClosedBy comes before a Flush, while the thread that closes the file waits.
+func (h *Handle) ClosedBy(thread uint32) {
+	i := h.file.inode
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	if p := &i.progress; h.writes && p.atRisk() && p.Changed {
+		p.Closer, p.CutOff = thread, p.CutOff || h.file.config.Died(thread)
+	}
+}
+
+// Flush is for each close. It saves the file as it stands and, unless Async
+// is set, waits for the disk. It repeats the error of a refused write.
+func (h *Handle) Flush(context.Context) error {
+	if !h.writes {
+		return nil
+	}
+	return h.flush(true, !h.file.config.Async)
+}
+
+// Sync is for fsync, and always waits for the disk.
+func (h *Handle) Sync(context.Context) error { return h.flush(false, true) }
+
+func (h *Handle) flush(closes, wait bool) error {
+	n, i := h.file, h.file.inode
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	switch {
+	case i.err != nil:
+		return i.err
+	case n.draft == nil:
+		return n.config.Producer.Sync()
+	}
+	i.dirty, i.progress.Closed = false, i.progress.Closed || closes
+	return i.each(func(n *Node) error { return n.save(wait) })
+}
+
+// Release ends an open, and must be called once. After the last one, a file that does not stay is published.
+// A failure also goes to Config.Report.
+func (h *Handle) Release(ctx context.Context) error {
+	if h.writes {
+		h.file.config.Producer.RemoveWriter()
+	}
+	return h.release(handover.CallOf(ctx).Handle)
+}
+
+func (h *Handle) release(open uint64) error {
+	n, i := h.file, h.file.inode
+	var changed []*Node
+	var unfinished bool
+	i.mu.Lock()
+	n.names.mu.Lock()
+	links := i.with(n)
+	if h.writes {
+		if i.writers--; i.writers == 0 {
+			unfinished = i.endWriting() && n.linked() && !n.held()
+		}
+	}
+	i.opens--
+	for _, link := range links {
+		if open != 0 {
+			delete(link.appends, open)
+		}
+		if i.opens == 0 {
+			changed = append(changed, link.releasePair()...)
+		}
+	}
+	n.names.mu.Unlock()
+	i.mu.Unlock()
+	err := update(false, changed...)
+	if err != nil {
+		n.config.Report(n.Path(), err)
+	}
+	if unfinished {
+		n.config.Notice(n.Path(), "the file is held, as its writer has died, been refused or written only zeros, and parts of it may be missing",
+			"write it again, remove it, or rename it to publish it as it is")
+	}
+	return err
+}
+
+// Abandon comes before the Release of an open whose owner has not closed it. If the file has been
+// written since its last close, it sets the bytes aside and returns a sentence that says so.
+func (h *Handle) Abandon() (note string) {
+	n, i := h.file, h.file.inode
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	if !h.writes || !i.dirty || n.draft == nil {
+		return ""
+	}
+	if i.err == nil { // the writer of a refused file has been told
+		note = n.draft.Abandon("file", n.Path())
+	}
+	i.err = backend.ErrClosed
+	_ = i.each(func(n *Node) error {
+		n.draft.CloseFile()
+		n.draft = nil
+		return nil
+	})
+	return note
+}

@@ -1,0 +1,118 @@
+package inbox
+
+import (
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+
+	"mqfs/fusefs/internal/draft"
+	"mqfs/fusefs/internal/settings"
+)
+
+var (
+	// heldSuffixes are the endings under which programs keep a file that is not yet whole.
+	heldSuffixes = []string{".tmp", ".temp", ".part", ".filepart", ".partial", ".lock", ".lck", "~"}
+	// heldPrefixes mark hidden files, and those by which an office suite shows that a document is open.
+	heldPrefixes = []string{".", "~$"}
+	// litter is what file managers leave in a folder, in any letter case.
+	litter = []string{"thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r"}
+
+	// temporarySuffixes usually mean the same as heldSuffixes, but may also end a name that is final.
+	temporarySuffixes = []string{
+		".writing", ".uploading", "._copying_", ".copying", ".transferring", ".incomplete", ".inprogress", ".in_progress", ".in-progress",
+		".crdownload", ".crswap", ".opdownload", ".download", ".downloading", ".!qb", ".!ut",
+	}
+	// randomName matches what is made by mktemp, Python's tempfile, sed -i, zip, perl -i, dos2unix and ln -f.
+	randomName = regexp.MustCompile(`^(tmp\.[[:alnum:]]{10}|tmp[a-z0-9_]{8}|(tmp\.|sed|zi|XX|d2utmp|Cu)[[:alnum:]]{6})$`)
+
+	// backups are what editors call the earlier or unsaved version of a file.
+	backups = []affix{{"", ".bak"}, {"", ".orig"}, {"", ".old"}, {"", ".rej"}, {"", ".save"}, {"#", "#"}}
+	// sidecars are what SQLite and DuckDB keep beside a file while they write it.
+	sidecars = []affix{{"", "-journal"}, {"", "-wal"}, {"", "-shm"}, {"", ".wal"}, {"tmp_", ""}}
+	// scratches are what BusyBox's sed, patch and gawk call the new version of a file, but for randomLength characters at the end.
+	scratches = []affix{{"", ""}, {"", "."}, {"", ".o"}, {"", ".gawk."}}
+)
+
+const randomLength = 6
+
+// An affix makes the name of a companion out of that of a file.
+type affix struct{ prefix, suffix string }
+
+// isCompanion reports whether one of the affixes makes a name out of that of a file in a folder which passes a test.
+func isCompanion(folder *Node, name string, affixes []affix, test func(*Node) bool) bool {
+	return slices.ContainsFunc(affixes, func(a affix) bool {
+		rest, starts := strings.CutPrefix(name, a.prefix)
+		rest, ends := strings.CutSuffix(rest, a.suffix)
+		if !starts || !ends {
+			return false
+		}
+		file := folder.find(rest)
+		return file != nil && !file.folder && test(file)
+	})
+}
+
+func isHeldByName(n *Node) bool { return n.linked() && n.holds.ByName }
+func isAny(*Node) bool          { return true }
+
+// rules say what a name means in one topic's inboxes.
+type rules struct{ *settings.Values }
+
+// markedBy returns the name of the file that a marker stands for.
+func (r rules) markedBy(name string) (string, bool) {
+	file, ok := strings.CutSuffix(name, r.Marker)
+	if !ok || r.Marker == "" || file == "" {
+		return name, false
+	}
+	return file, true
+}
+
+// judged returns the name that decides about a node. A marker goes by that of its file.
+func (r rules) judged(name string, folder bool) string {
+	if !folder {
+		name, _ = r.markedBy(name)
+	}
+	return name
+}
+
+// matches reports whether one of the topic's patterns matches a name, after fold has changed each.
+func (r rules) matches(name string, fold func(string) string) bool {
+	return slices.ContainsFunc(r.Hold, func(glob string) bool {
+		ok, _ := path.Match(fold(glob), name) // a bad pattern matches nothing
+		return ok
+	})
+}
+
+func asItIs(s string) string { return s }
+
+func hasAny(name string, has func(s, part string) bool, parts []string) bool {
+	return slices.ContainsFunc(parts, func(part string) bool { return has(name, part) })
+}
+
+// holdsOf judges a name that a node is about to get in a folder. It needs names.mu.
+func (r rules) holdsOf(parent *Node, name string, folder bool) draft.Holds {
+	name = r.judged(name, folder)
+	lower := strings.ToLower(name)
+	h := draft.Holds{Unpaired: !folder && r.Marker != ""}
+	switch {
+	case hasAny(name, strings.HasSuffix, heldSuffixes), hasAny(name, strings.HasPrefix, heldPrefixes), slices.Contains(litter, lower),
+		r.matches(name, asItIs), !folder && (isCompanion(parent, name, backups, isHeldByName) || isCompanion(parent, name, sidecars, isHeldByName)):
+		h.ByName = true
+	case hasAny(lower, strings.HasSuffix, heldSuffixes), hasAny(lower, strings.HasSuffix, temporarySuffixes), r.matches(lower, strings.ToLower):
+		h.Temporary = true
+	case randomName.MatchString(name):
+		h.Temporary, h.Random = true, true
+	case !folder:
+		h.Temporary = isCompanion(parent, name, sidecars, isAny) || isCompanion(parent, name[:max(len(name)-randomLength, 0)], scratches, isHeldByName)
+	}
+	return h
+}
+
+// isMaildirTmp reports whether a folder is where a maildir's messages are written before they are linked into new/.
+func isMaildirTmp(n *Node) bool {
+	if !n.folder || n.name != "tmp" {
+		return false
+	}
+	sibling := n.parent.children["new"]
+	return sibling != nil && sibling.folder
+}
