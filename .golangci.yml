@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [rocketmq]
+  build-tags: [programs, rocketmq]
 linters:
   default: standard
 issues:

@@ -2,6 +2,7 @@
 //
 // Each file in testdata is a testscript that runs in a directory of its own, with mqfs on its PATH.
 // Those in testdata/store need a store. The others also run on a RocketMQ cluster, under the tag rocketmq.
+// Those in testdata/programs run under the tag programs, and share the functions of helpers.bash; see docs/programs.md.
 // Besides testscript's commands, it has these:
 //
 //	mount [FLAG...] DIR    serve ./store, or what --store or --config names; stdout is what mqfs said
