@@ -256,6 +256,7 @@ func (p *progress) drop(q *queue) {
 		p.claims.remove(c)
 	}
 	q.dropped = true
+	p.returns++ // a queue that takes its place may start earlier
 	p.keptIDs.Delete(q.owner)
 	p.ahead.Add(-q.acked.count)
 	delete(p.queues, q.name)

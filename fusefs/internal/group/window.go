@@ -2,6 +2,7 @@ package group
 
 import (
 	"context"
+	"time"
 
 	"mqfs/backend"
 )
@@ -11,14 +12,44 @@ type Window struct {
 	listed queueSets
 	// Full means that there may be more pending messages than are listed.
 	Full bool
+
+	growth  growth // at the last complete Update
+	updated time.Time
+}
+
+// growth changes whenever a message becomes pending.
+type growth struct {
+	progress *progress
+	entries  int64
+}
+
+func (p *progress) growth(infos []backend.QueueInfo) growth {
+	g := growth{p, p.returns}
+	for _, info := range infos {
+		g.entries += int64(info.Next)
+	}
+	return g
+}
+
+// HasAll reports whether no message has become pending since the last Update, at much less than its cost.
+// Those that have moved up into a full listing count only after a moment.
+func (w *Window) HasAll(ctx context.Context, sub *Subscription) (all bool) {
+	p := sub.progress
+	_ = p.withQueues(ctx, func(infos []backend.QueueInfo) error { // Update will say what is wrong
+		all = w.growth == p.growth(infos) && (!w.Full || fresh(w.updated, p.now()))
+		return nil
+	})
+	return all
 }
 
 // Update tells of the messages that have left the listing since the last call, and then of those that have entered.
 // It reads only the latter. After an error, the next call goes on from what has been told.
 func (w *Window) Update(ctx context.Context, sub *Subscription, left func(Ref), entered func(Ref, Label)) error {
 	var chosen []queueSpan
+	var grown growth
+	w.growth = growth{}
 	if err := sub.progress.withQueues(ctx, func(infos []backend.QueueInfo) error {
-		chosen = new(lister).choose(sub.progress.queues, infos)
+		chosen, grown = new(lister).choose(sub.progress.queues, infos), sub.progress.growth(infos)
 		return nil
 	}); err != nil {
 		return err
@@ -56,5 +87,6 @@ func (w *Window) Update(ctx context.Context, sub *Subscription, left func(Ref), 
 			}
 		}
 	}
+	w.growth, w.updated = grown, sub.progress.now()
 	return nil
 }

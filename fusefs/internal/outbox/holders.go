@@ -128,7 +128,7 @@ func (b Box) holder(ctx context.Context, name string) (group.Ref, error) {
 			return known[0].Ref, err
 		}
 	}
-	x, err := b.refresh(ctx)
+	x, err := b.refreshFor(ctx, name, 0)
 	if err != nil {
 		return group.Ref{}, err
 	}
@@ -171,7 +171,7 @@ func (b Box) take(ctx context.Context, m group.Ref, final bool, work func() erro
 	case final && before.guards(b.Now()):
 		return errUnread
 	}
-	x, err := b.refresh(ctx)
+	x, err := b.refreshFor(ctx, l.FileName, 1)
 	if err != nil {
 		return err
 	}

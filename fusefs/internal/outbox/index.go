@@ -3,6 +3,7 @@ package outbox
 import (
 	"cmp"
 	"context"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -29,15 +30,17 @@ func oldestFirst(a, b *message) int {
 
 // An index finds the listed messages by file name, so that a lookup need not go through them all. Its outbox's lock guards it.
 type index struct {
-	window group.Window
-	all    map[group.Ref]*message
-	byName map[string][]*message // oldest first
-	shared map[string]bool       // the names that several have
+	window  group.Window
+	all     map[group.Ref]*message
+	byName  map[string][]*message // oldest first
+	keyless map[*message]bool
+	shared  map[string]bool // the names that several have
 }
 
 func (x *index) add(ref group.Ref, l group.Label) {
 	m := &message{ref, l.Name, l.FileName, l.Stored}
 	if x.all[ref] = m; m.FileName == "" {
+		x.keyless[m] = true
 		return
 	}
 	others := x.byName[m.FileName]
@@ -50,6 +53,7 @@ func (x *index) add(ref group.Ref, l group.Label) {
 func (x *index) remove(ref group.Ref) {
 	m := x.all[ref]
 	if delete(x.all, ref); m.FileName == "" {
+		delete(x.keyless, m)
 		return
 	}
 	rest := x.byName[m.FileName]
@@ -71,15 +75,9 @@ type chooser func(x *index, name string) *message
 
 // shown returns the messages that no other hides, oldest first.
 func (x *index) shown(holder chooser) []*message {
-	holders := make(map[string]*message, len(x.shared))
-	for name := range x.shared {
-		holders[name] = holder(x, name)
-	}
-	var shown []*message
-	for _, m := range x.all {
-		if h, shared := holders[m.FileName]; !shared || h == m {
-			shown = append(shown, m)
-		}
+	shown := slices.Collect(maps.Keys(x.keyless))
+	for name := range x.byName {
+		shown = append(shown, holder(x, name))
 	}
 	slices.SortFunc(shown, oldestFirst)
 	return shown
@@ -122,7 +120,7 @@ func (all *indexes) get(r ownfiles.Root) *index {
 	if x, ok := all.byRoot.Get(r); ok {
 		return x.index
 	}
-	return &index{all: map[group.Ref]*message{}, byName: map[string][]*message{}, shared: map[string]bool{}}
+	return &index{all: map[group.Ref]*message{}, byName: map[string][]*message{}, keyless: map[*message]bool{}, shared: map[string]bool{}}
 }
 
 // put does not keep an empty index, whose maps would stay as large as they once were.
@@ -153,4 +151,13 @@ func (b Box) refresh(ctx context.Context) (*index, error) {
 	x := b.indexes.get(b.Root)
 	defer b.indexes.put(b.Root, x)
 	return x, x.window.Update(ctx, b.Sub, x.remove, x.add)
+}
+
+// refreshFor is refresh for a caller that asks about one name. It does nothing if the index has
+// the expected number of messages with that name, and none can have joined them.
+func (b Box) refreshFor(ctx context.Context, name string, expected int) (*index, error) {
+	if x := b.indexes.get(b.Root); len(x.byName[name]) == expected && x.window.HasAll(ctx, b.Sub) {
+		return x, nil
+	}
+	return b.refresh(ctx)
 }
