@@ -3,6 +3,7 @@ package backend
 import (
 	"context"
 
+	"mqfs/backend/render"
 	"mqfs/internal/vfs"
 	"mqfs/layout"
 )
@@ -79,11 +80,21 @@ type Records interface {
 	ReadPart(ctx context.Context, record layout.LogOffset, from int, dst []byte) error
 }
 
-// Extents maps between a queue's offsets and byte positions in its text.
+// A Text is a queue's messages in one form. Its positions count from an arbitrary origin, and hold while the store is open.
+// Only those of render.Lines are sure to hold through a deletion as well.
+type Text struct {
+	Queue Queue
+	Epoch Epoch // if not 0, another epoch is ErrGone
+	Form  render.Form
+}
+
+// Extents maps between a queue's offsets and byte positions, at a cost that does not grow with the queue.
+// Except in render.Lines, a call may first have to measure messages that were stored without that.
 type Extents interface {
-	// Extent sizes a queue's messages without reading them.
-	Extent(ctx context.Context, q Queue) (Extent, error)
-	// Locate returns a message that starts at or shortly before a position of the
-	// queue's Extent, and where it starts. A position before Start is ErrGone.
-	Locate(ctx context.Context, q Queue, epoch Epoch, position int64) (offset layout.QueueOffset, start int64, err error)
+	// Position returns where a message starts or, for the queue's next offset, where the text ends. A deleted one is ErrGone.
+	Position(ctx context.Context, t Text, offset layout.QueueOffset) (int64, error)
+	// Locate returns a message that starts at or shortly before a position, and where it starts. A deleted one is ErrGone.
+	Locate(ctx context.Context, t Text, position int64) (offset layout.QueueOffset, start int64, err error)
+	// Floor returns a log offset before which all of a queue's deleted messages lay, and none of its others.
+	Floor(ctx context.Context, q Queue, epoch Epoch) (layout.LogOffset, error)
 }

@@ -15,6 +15,7 @@ import (
 	"mqfs/engine/internal/reader"
 	"mqfs/engine/internal/recovery"
 	"mqfs/engine/internal/retention"
+	"mqfs/engine/internal/sizes"
 	"mqfs/engine/internal/storedir"
 	"mqfs/engine/internal/storelock"
 	"mqfs/engine/internal/topics"
@@ -97,6 +98,7 @@ func (w *writer) assemble(p openPlan, inv *inventory.Inventory, traffic *backend
 		return err
 	}
 	w.reader = reader.ForWriter(files, table, &traffic.Out, w.appender.RewriteEntries)
+	w.sizes = sizes.New(sizes.Config{Table: table, Guard: guard, Reader: w.reader, Pause: w.appender.Pause})
 	w.checkpointer = &checkpoint.Checkpointer{Files: files, Table: table, Guard: guard, Flushed: w.appender.Flushed, SyncLog: w.syncer.Sync}
 	w.topics = topics.New(topics.Config{
 		Files: files, Table: table, Guard: guard, Catalog: rows, Appender: w.appender, Syncer: w.syncer, Changed: w.exportSoon.raise,

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"context"
 	"errors"
 	"log/slog"
 	"sync"
@@ -22,42 +23,64 @@ func (s signal) raise() {
 // background owns a store's goroutines.
 type background struct {
 	log     *slog.Logger
-	stopped chan struct{}
+	ctx     context.Context // ends at stop
+	cancel  context.CancelFunc
 	running sync.WaitGroup
 }
 
-// loop takes a step now, and then at each tick or signal. It logs an error when it first appears.
+// loop takes a step now, and then at each tick or signal.
 func (b *background) loop(what string, every time.Duration, soon signal, step func() error) {
 	b.running.Go(func() {
 		ticker := time.NewTicker(every)
 		defer ticker.Stop()
 		var last string
 		for {
-			switch err := step(); {
-			case err == nil:
-				last = ""
-			case err.Error() != last && !errors.Is(err, ErrFailed) && !errors.Is(err, ErrClosed):
-				last = err.Error()
-				b.log.Error("cannot " + what + ": " + last)
-			}
+			last = b.report(what, step(), last)
 			select {
 			case <-ticker.C:
 			case <-soon:
-			case <-b.stopped:
+			case <-b.ctx.Done():
 				return
 			}
 		}
 	})
 }
 
+// repeat takes a step after each pause, until one has found nothing to do.
+func (b *background) repeat(what string, pause time.Duration, step func() (again bool, err error)) {
+	b.running.Go(func() {
+		var last string
+		for again := true; again; {
+			if b.sleep(pause); b.ctx.Err() != nil {
+				return
+			}
+			var err error
+			again, err = step()
+			last = b.report(what, err, last)
+		}
+	})
+}
+
+// report logs an error when it first appears. It takes and returns the text of the last.
+func (b *background) report(what string, err error, last string) string {
+	switch {
+	case err == nil:
+		return ""
+	case err.Error() == last || errors.Is(err, ErrFailed) || errors.Is(err, ErrClosed) || errors.Is(err, context.Canceled):
+		return last
+	}
+	b.log.Error("cannot " + what + ": " + err.Error())
+	return err.Error()
+}
+
 func (b *background) sleep(d time.Duration) {
 	select {
 	case <-time.After(d):
-	case <-b.stopped:
+	case <-b.ctx.Done():
 	}
 }
 
 func (b *background) stop() {
-	close(b.stopped)
+	b.cancel()
 	b.running.Wait()
 }

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -81,7 +82,7 @@ func (p openPlan) openFiles(spare vfs.FS) *storedir.Files {
 }
 
 func (p openPlan) open() (*Store, error) {
-	s := &Store{table: queuetable.New(), background: background{log: p.Log, stopped: make(chan struct{})}}
+	s := &Store{table: queuetable.New(), background: background{log: p.Log}}
 	state := &backend.State{Dir: p.dir.Path(storedir.OwnDir), FS: p.FS, Spare: p.FS}
 	s.capabilities = backend.Capabilities{Files: s, Records: s, RecentKeys: s.RecentKeys, Purge: s.Purge, Status: s.Status, State: state, OnChange: s.table.OnChange}
 	if p.refusal != nil {
@@ -96,8 +97,9 @@ func (p openPlan) open() (*Store, error) {
 			return nil, err
 		}
 		s.role, s.files, s.reader, s.groups = w, w.files, w.reader, w.offsets.Groups
-		s.capabilities.Extents, s.capabilities.SoleWriter, state.Spare = s, true, w.guard.Spare
+		s.capabilities.Extents, s.capabilities.SoleWriter, state.Spare = w.sizes, true, w.guard.Spare
 	}
+	s.background.ctx, s.background.cancel = context.WithCancel(context.Background())
 	if !p.Manual {
 		s.role.start(&s.background)
 	}

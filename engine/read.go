@@ -2,10 +2,13 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"slices"
 	"time"
 
+	"mqfs/backend"
+	"mqfs/backend/render"
 	"mqfs/engine/internal/queuetable"
 	"mqfs/layout"
 )
@@ -66,12 +69,20 @@ func (s *Store) OffsetAt(ctx context.Context, name Queue, t time.Time) (layout.Q
 
 // Extent sizes a queue's messages without reading them. A read-only store returns errors.ErrUnsupported.
 func (s *Store) Extent(ctx context.Context, name Queue) (Extent, error) {
-	return s.reader.Extent(ctx, name)
+	w, err := s.role.writer()
+	if err != nil {
+		return Extent{}, errors.ErrUnsupported
+	}
+	return w.sizes.Extent(ctx, name)
 }
 
 // Locate returns a message that starts at or shortly before a position of the queue's Extent, and where it starts.
 func (s *Store) Locate(ctx context.Context, name Queue, epoch Epoch, at int64) (layout.QueueOffset, int64, error) {
-	return s.reader.Locate(ctx, name, epoch, at)
+	w, err := s.role.writer()
+	if err != nil {
+		return 0, 0, errors.ErrUnsupported
+	}
+	return w.sizes.Locate(ctx, backend.Text{Queue: name, Epoch: epoch, Form: render.Lines}, at)
 }
 
 // Get fills the batch from the first n ids, leaving out those that name no live message.

@@ -13,6 +13,7 @@ import (
 	"mqfs/engine/internal/queuetable"
 	"mqfs/engine/internal/reader"
 	"mqfs/engine/internal/retention"
+	"mqfs/engine/internal/sizes"
 	"mqfs/engine/internal/storedir"
 	"mqfs/engine/internal/storelock"
 	"mqfs/engine/internal/topics"
@@ -24,6 +25,7 @@ const (
 	checkpointEvery = 5 * time.Second
 	cleanEvery      = 10 * time.Second
 	exportEvery     = time.Second
+	measureAfter    = time.Second // so that it takes nothing from the start
 )
 
 // writer is the role of a store that this process writes. It holds the parts, and the few steps that span them.
@@ -35,6 +37,7 @@ type writer struct {
 	syncer       *logsync.Syncer
 	appender     *appender.Appender
 	reader       *reader.Reader
+	sizes        *sizes.Keeper
 	checkpointer *checkpoint.Checkpointer
 	topics       *topics.Registry
 	offsets      *offsets.Journal
@@ -66,6 +69,7 @@ func (w *writer) start(b *background) {
 	})
 	b.loop("checkpoint", checkpointEvery, checkpointSoon, w.checkpoint)
 	b.loop("clean", cleanEvery, nil, w.cleaner.Clean)
+	b.repeat("measure the queues", measureAfter, func() (bool, error) { return w.sizes.CatchUp(b.ctx, b.sleep) })
 	b.loop("save RocketMQ's config files", exportEvery, w.exportSoon, func() error {
 		// A save costs as much as all the topics. Resting in proportion keeps that cost off a run of changes.
 		defer func(began time.Time) { b.sleep(20 * time.Since(began)) }(time.Now())

@@ -1,6 +1,7 @@
 package fusefs
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"syscall"
@@ -8,6 +9,7 @@ import (
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 
+	"mqfs/backend"
 	"mqfs/fusefs/internal/loop"
 	"mqfs/fusefs/internal/session"
 	"mqfs/fusefs/internal/tree"
@@ -16,20 +18,29 @@ import (
 // diskBlock is the unit in which statfs counts.
 const diskBlock = 4096
 
-// stat describes a node, and returns how long the kernel may keep the answer.
+// stat describes a node without reading any messages, and returns how long the kernel may keep the answer.
+// A lookup precedes every write, so it must be quick. The kernel asks again, with GetAttr, before it tells a program a size.
 func (fs *fileSystem) stat(in *fuse.InHeader, n *session.Node, out *fuse.Attr) time.Duration {
-	a := fs.tree.Stat(fs.ctx, tree.Caller{UID: in.Uid, GID: in.Gid, PID: in.Pid}, n.Node)
-	if c := fs.session.Nodes.Content(n); c != nil {
-		if size, err := c.Size(fs.ctx); err == nil {
-			a.Size = size
-		}
+	a := fs.tree.Stat(fs.ctx, callerOf(in), n.Node)
+	// The kernel applies even this size to those who have the inode open, and would cut their maps short.
+	if c := fs.session.Nodes.Content(n); !n.Exclusive() || c != nil && !n.Selects() {
+		a, _ = fs.tree.Measure(fs.ctx, n.Node, c, a) // that context never ends
 	}
-	*out = fuse.Attr{
-		Ino: n.Ino, Mode: a.Mode, Nlink: a.Links, Owner: fuse.Owner{Uid: a.UID, Gid: a.GID},
+	*out = kernelAttr(n, a)
+	return n.Cache()
+}
+
+func callerOf(in *fuse.InHeader) tree.Caller {
+	return tree.Caller{UID: in.Uid, GID: in.Gid, PID: in.Pid}
+}
+
+func kernelAttr(n *session.Node, a tree.Attr) fuse.Attr {
+	out := fuse.Attr{
+		Ino: cmp.Or(a.Ino, n.Ino), Mode: a.Mode, Nlink: a.Links, Owner: fuse.Owner{Uid: a.UID, Gid: a.GID},
 		Size: uint64(a.Size), Blocks: uint64(a.Size+511) / 512, Blksize: a.BlockSize,
 	}
 	out.SetTimes(&a.ModTime, &a.ModTime, &a.ModTime)
-	return n.Cache()
+	return out
 }
 
 func (fs *fileSystem) GetAttr(cancel <-chan struct{}, in *fuse.GetAttrIn, out *fuse.AttrOut) fuse.Status {
@@ -37,40 +48,52 @@ func (fs *fileSystem) GetAttr(cancel <-chan struct{}, in *fuse.GetAttrIn, out *f
 		if !n.Steady() {
 			fs.session.Releases.Await(n.Node)
 		}
-		out.SetTimeout(fs.stat(&in.InHeader, n, &out.Attr))
+		a, err := fs.measure(cancel, in, n)
+		if err == errSuspended {
+			return loop.Later
+		} else if errors.Is(err, backend.ErrClosed) {
+			return fuse.Status(syscall.ENOTCONN)
+		} else if err != nil {
+			return fuse.EINTR
+		}
+		out.Attr = kernelAttr(n, a)
+		out.SetTimeout(n.Cache())
 		if changed := fs.tree.ListingTime(fs.ctx, n.Node); !changed.IsZero() {
 			out.SetTimes(nil, &changed, &changed)
 		}
-		if out.Size > 0 {
-			return fuse.OK
-		}
-		// Only a seek from the end names a handle here.
-		if in.Flags()&fuse.FUSE_GETATTR_FH == 0 {
+		if out.Size == 0 && !seeksEnd(in) {
 			fs.kernel.keepInflated(n)
-			return fuse.OK
-		}
-		// Reading to the end would use a consumer's messages up.
-		if c := fs.session.Nodes.Content(n); c != nil && !n.Consumes() {
-			// Any other failure leaves the size unknown, and is for a read to report.
-			r := c.NewReader(fs.session.Call(fs.ctx, in.Fh(), in.Unique))
-			defer r.Close()
-			if err := measure(fs.gate.serving, cancel, r); errors.Is(err, context.DeadlineExceeded) {
-				return fuse.EINTR
-			} else if err == errSuspended {
-				return loop.Later
-			}
-			fs.stat(&in.InHeader, n, &out.Attr)
 		}
 		return fuse.OK
 	})
 }
 
-// measure reads a file to its end, so that its size is known. With a size of 0, tac would garble it.
-func measure(serving context.Context, cancel <-chan struct{}, r tree.Reader) error {
-	return despiteSignal(serving, cancel, func(ctx context.Context) error {
-		_, err := r.ReadAt(ctx, make([]byte, 1), beyondEnd)
+// seeksEnd goes by the handle, which only a seek from the end names here.
+func seeksEnd(in *fuse.GetAttrIn) bool { return in.Flags()&fuse.FUSE_GETATTR_FH != 0 }
+
+// measure is the stat that a program sees. It fails only if it is interrupted.
+func (fs *fileSystem) measure(cancel <-chan struct{}, in *fuse.GetAttrIn, n *session.Node) (measured tree.Attr, err error) {
+	a, c := fs.tree.Stat(fs.ctx, callerOf(&in.InHeader), n.Node), fs.session.Nodes.Content(n)
+	switch {
+	case c == nil && n.Exclusive() && fs.session.Nodes.IsOpen(n): // only to write, which must not get slower as the file grows
+		return a, nil
+	case !n.Selects():
+		return fs.tree.Measure(fs.ctx, n.Node, c, a)
+	}
+	err = despiteSignal(fs.gate.serving, cancel, func(ctx context.Context) (err error) {
+		if measured, err = fs.tree.Measure(ctx, n.Node, c, a); err != nil || measured.Size > 0 || c == nil || !seeksEnd(in) {
+			return err
+		}
+		// The file may have no size until it has been read, and with a size of 0 tac would garble it.
+		r := c.NewReader(fs.session.Call(fs.ctx, in.Fh(), in.Unique))
+		defer r.Close()
+		if _, err := r.ReadAt(ctx, make([]byte, 1), beyondEnd); err != nil && ctx.Err() != nil { // any other failure is for a read to report
+			return ctx.Err()
+		}
+		measured, err = fs.tree.Measure(ctx, n.Node, c, a)
 		return err
 	})
+	return measured, err
 }
 
 // Access agrees with the mode bits. It is a question, so its answer is not recorded as a refusal.

@@ -25,10 +25,20 @@ func (fs *fileSystem) Open(cancel <-chan struct{}, in *fuse.OpenIn, out *fuse.Op
 		if call.OnlyReads() {
 			fs.events.Opening(n)
 		}
-		h, err := fs.session.Open(fs.ctx, in.Unique, call, func(ctx context.Context) (*session.Node, tree.File, error) {
-			f, err := fs.tree.Open(ctx, call, n.Node)
-			return n, f, err
-		})
+		var h *session.Handle
+		open := func(ctx context.Context) (err error) {
+			h, err = fs.session.Open(ctx, in.Unique, call, func(ctx context.Context) (*session.Node, tree.File, error) {
+				f, err := fs.tree.Open(ctx, call, n.Node)
+				return n, f, err
+			})
+			return err
+		}
+		var err error
+		if n.Selects() && call.OnlyReads() { // after a deletion, it may be read to tell whether it is a new file
+			err = despiteSignal(fs.gate.serving, cancel, open)
+		} else {
+			err = open(fs.ctx)
+		}
 		if err != nil {
 			return err
 		}
@@ -81,7 +91,7 @@ func (fs *fileSystem) Flush(_ <-chan struct{}, in *fuse.FlushIn) fuse.Status {
 			return fuse.OK
 		}
 		if h.Writer != nil || h.Lost != nil && !(tree.Call{Flags: h.Flags}).OnlyReads() {
-			status = fs.gate.serveHandle(h, func(h *session.Handle) error { return h.Writer.Flush(fs.ctx) })
+			status = fs.gate.serveHandle(h, func(h *session.Handle) error { return fs.flush(h, in.Pid) })
 		}
 		fs.session.Locks.Flush(h.Node.Ino, in.LockOwner)
 		return status

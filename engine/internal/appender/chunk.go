@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"mqfs/backend"
+	"mqfs/backend/render"
 	"mqfs/engine/internal/queuetable"
 	"mqfs/engine/internal/storedir"
 	"mqfs/layout"
@@ -26,6 +27,7 @@ type chunk struct {
 	byID    []*queuetable.Dispatch
 
 	template layout.Template
+	sizer    render.Sizer
 	hashes   []int32
 }
 
@@ -50,6 +52,7 @@ func (c *chunk) encode(q *queuetable.Queue, msgs []backend.Message, ids []int, a
 			header.QueueID, header.Born = id, cmp.Or(m.Born, stored)
 			c.template.Reset(header, topic, m.Properties)
 			maxBody, tagCode = c.files.MaxBody(topic, len(m.Properties)), layout.TagCode(m.Properties.Tag())
+			c.sizer.Reset(&header, topic, m.Properties, tagCode)
 			c.hashes = c.files.AppendHashes(c.hashes[:0], []byte(topic), m.Properties)
 		}
 		if int64(len(m.Body)) > maxBody {
@@ -65,7 +68,10 @@ func (c *chunk) encode(q *queuetable.Queue, msgs []backend.Message, ids []int, a
 		}
 		here := at + layout.LogOffset(len(c.records))
 		c.records = c.template.Append(c.records, m.Body, d.Next, here)
-		d.Add(layout.Entry{LogOffset: here, Size: int32(size), TagCode: tagCode}, stored, queuetable.TextSize(m.Body))
+		if d.Sized() {
+			d.Tally.Add(d.Next, c.sizer.Message(m.Body, d.Next, here, size))
+		}
+		d.Add(layout.Entry{LogOffset: here, Size: int32(size), TagCode: tagCode}, stored, render.LineSize(m.Body))
 		c.keys.Add(c.hashes, here, stored)
 	}
 	return n, nil

@@ -21,14 +21,14 @@ import (
 const markSize, marksPerFile = 20, 4096
 
 type fixture struct {
-	*bytemarks.Marks
+	*bytemarks.Files[bytemarks.Mark]
 	disk *memfs.FS
 	pool *segment.Pool
 }
 
 func open(disk *memfs.FS) fixture {
 	pool := segment.NewPool(disk, disk, "/", vfs.Read, 2)
-	return fixture{bytemarks.New(pool, "/marks"), disk, pool}
+	return fixture{bytemarks.New[bytemarks.Mark](pool, "/marks"), disk, pool}
 }
 
 // markNumber returns the mark that the tests store as number n.
@@ -129,7 +129,7 @@ func TestSearchAgreesWithALinearOneOverTheSoundMarks(t *testing.T) {
 				f.flipBit(t, int64(n), n)
 			}
 		}
-		r := bytemarks.Range{First: rapid.Int64Range(0, stored).Draw(t, "first")}
+		r := bytemarks.Span[bytemarks.Mark]{First: rapid.Int64Range(0, stored).Draw(t, "first")}
 		r.Next = rapid.Int64Range(r.First, stored).Draw(t, "next")
 		low, high := markNumber(-1), markNumber(99)
 		for target := range int64(stored + 1) {
@@ -152,7 +152,7 @@ func TestSearchBisects(t *testing.T) {
 	f := open(memfs.New())
 	f.write(t, 0, 1000)
 	looks := 0
-	_, _, n := f.Search(bytemarks.Range{Next: 1000}, bytemarks.Mark{}, bytemarks.Mark{}, func(m bytemarks.Mark) bool {
+	_, _, n := f.Search(bytemarks.Span[bytemarks.Mark]{Next: 1000}, bytemarks.Mark{}, bytemarks.Mark{}, func(m bytemarks.Mark) bool {
 		looks++
 		return m.Position > 700_500
 	})
@@ -171,7 +171,7 @@ func TestReadersRunBesideAWriter(t *testing.T) {
 	for range 2 {
 		wg.Go(func() {
 			for n := range written {
-				last, _, _ := f.Search(bytemarks.Range{First: first, Next: n + 1}, bytemarks.Mark{}, bytemarks.Mark{}, func(bytemarks.Mark) bool { return false })
+				last, _, _ := f.Search(bytemarks.Span[bytemarks.Mark]{First: first, Next: n + 1}, bytemarks.Mark{}, bytemarks.Mark{}, func(bytemarks.Mark) bool { return false })
 				if last != markNumber(n) {
 					t.Errorf("the last mark is %v, want number %d", last, n)
 				}

@@ -3,7 +3,6 @@
 package checkpoint
 
 import (
-	"encoding/binary"
 	"errors"
 	"sync"
 	"sync/atomic"
@@ -37,6 +36,7 @@ type Checkpointer struct {
 	taken     bool
 	position  layout.LogOffset
 	deletions uint64
+	resized   uint64
 	times     layout.Checkpoint
 	index     layout.IndexHeader // of the newest file
 }
@@ -77,8 +77,9 @@ func (c *Checkpointer) take() error {
 	}
 	deletions := c.Table.Deletions()
 	var saved *Saved
+	var resized uint64
 	err := c.Flushed(func(s *queuetable.State) {
-		if !c.taken || c.position != s.End || c.deletions != deletions {
+		if resized = s.Resized; !c.taken || c.position != s.End || c.deletions != deletions || c.resized != resized {
 			saved = c.snapshot(s)
 		}
 	})
@@ -89,7 +90,7 @@ func (c *Checkpointer) take() error {
 		return err
 	}
 	c.estimateCost(saved)
-	c.taken, c.position, c.deletions = true, saved.Position, deletions
+	c.taken, c.position, c.deletions, c.resized = true, saved.Position, deletions, resized
 	return nil
 }
 
@@ -101,6 +102,9 @@ func (c *Checkpointer) snapshot(s *queuetable.State) *Saved {
 	for q := range s.Queues() {
 		if q.Next > 0 {
 			saved.queues = append(saved.queues, savedQueue{q.Topic.Epoch, q.ID, q.Position})
+		}
+		if q.Sizes.End.Offset > 0 {
+			saved.sizes = append(saved.sizes, savedSizes{q.Topic.Epoch, q.ID, q.Sizes})
 		}
 	}
 	return saved
@@ -154,7 +158,7 @@ func (c *Checkpointer) saveTimes(sync bool) error {
 // estimateCost counts a page for each queue that has grown, and a page of slots for each new key.
 func (c *Checkpointer) estimateCost(saved *Saved) {
 	const page = 4 << 10
-	cost := int64(len(saved.queues) * binary.Size(savedQueue{}))
+	cost := int64((len(saved.queues) + len(saved.sizes)) * queueRowSize)
 	for _, q := range saved.queues {
 		if q.Position.Last.LogOffset >= c.position {
 			cost += page

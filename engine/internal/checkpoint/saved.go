@@ -21,6 +21,7 @@ type Saved struct {
 	header
 	Index  []keyindex.File
 	queues []savedQueue // those that have had a message
+	sizes  []savedSizes
 }
 
 // The file is magic, these structs in big-endian order, and the CRC-32 of it all.
@@ -45,6 +46,8 @@ type savedQueue struct {
 	Position queuetable.Position
 }
 
+var queueRowSize = binary.Size(savedQueue{})
+
 func compareQueues(a, b savedQueue) int {
 	return cmp.Or(cmp.Compare(a.Epoch, b.Epoch), cmp.Compare(a.ID, b.ID))
 }
@@ -66,11 +69,11 @@ func (s *Saved) encode() []byte {
 		files[i].Header = f.Header
 	}
 	slices.SortFunc(s.queues, compareQueues)
-	s.IndexFiles, s.Queues = uint32(len(files)), uint32(len(s.queues))
+	s.IndexFiles, s.Queues = uint32(len(files)), uint32(len(s.sizes)+len(s.queues))
 	// Append fails only for types of no fixed size.
 	b, _ := binary.Append([]byte(magic), binary.BigEndian, s.header)
 	b, _ = binary.Append(b, binary.BigEndian, files)
-	b, _ = binary.Append(b, binary.BigEndian, s.queues)
+	b, _ = binary.Append(appendSizes(b, s.sizes), binary.BigEndian, s.queues)
 	return binary.BigEndian.AppendUint32(b, crc32.ChecksumIEEE(b))
 }
 
@@ -88,12 +91,17 @@ func decode(b []byte) *Saved {
 	var s Saved
 	r := bytes.NewReader(b[len(magic):n])
 	if binary.Read(r, binary.BigEndian, &s.header) != nil ||
-		r.Len() != int(s.IndexFiles)*binary.Size(savedIndexFile{})+int(s.Queues)*binary.Size(savedQueue{}) {
+		r.Len() != int(s.IndexFiles)*binary.Size(savedIndexFile{})+int(s.Queues)*queueRowSize {
 		return nil
 	}
 	files := make([]savedIndexFile, s.IndexFiles)
-	s.queues = make([]savedQueue, s.Queues)
-	if binary.Read(r, binary.BigEndian, files) != nil || binary.Read(r, binary.BigEndian, s.queues) != nil {
+	if binary.Read(r, binary.BigEndian, files) != nil {
+		return nil
+	}
+	var rows []byte
+	s.sizes, rows = cutSizes(b[n-r.Len() : n])
+	s.queues = make([]savedQueue, len(rows)/queueRowSize)
+	if _, err := binary.Decode(rows, binary.BigEndian, s.queues); err != nil {
 		return nil
 	}
 	for _, f := range files {

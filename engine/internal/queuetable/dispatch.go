@@ -3,6 +3,7 @@ package queuetable
 import (
 	"slices"
 
+	"mqfs/backend/render"
 	"mqfs/engine/internal/bytemarks"
 	"mqfs/engine/internal/storedir"
 	"mqfs/layout"
@@ -13,6 +14,8 @@ import (
 type Dispatch struct {
 	Queue    *Queue
 	Position // as it will be once they are written
+	// Tally has the sizes of those messages that the caller has measured.
+	Tally Tally
 
 	entries, marks []byte
 }
@@ -20,7 +23,11 @@ type Dispatch struct {
 // Begin empties the dispatch, and points it at the end of a queue.
 func (d *Dispatch) Begin(q *Queue) {
 	d.Queue, d.Position, d.entries, d.marks = q, q.Position, d.entries[:0], d.marks[:0]
+	d.Tally.Begin(q)
 }
+
+// Sized reports whether every message so far has been measured, so that the next can be.
+func (d *Dispatch) Sized() bool { return d.Tally.End.Offset == d.Next }
 
 // Add gathers the next message, whose body takes that much of the queue's text.
 func (d *Dispatch) Add(e layout.Entry, stored, text int64) {
@@ -41,7 +48,10 @@ func (d *Dispatch) Reserve() error { return d.Queue.Entries.Reserve(d.from(), d.
 
 // Write stores the entries and marks.
 func (d *Dispatch) Write() (err error) {
-	if err := d.Queue.Entries.Write(d.entries, d.from()); err != nil || len(d.marks) == 0 {
+	if err := d.Queue.Entries.Write(d.entries, d.from()); err != nil {
+		return err
+	}
+	if err := d.Tally.Write(d.Queue); err != nil || len(d.marks) == 0 {
 		return err
 	}
 	d.Marks.Next, err = d.Queue.MarkFiles.Write(d.marks, d.Marks.Next)
@@ -65,27 +75,20 @@ func (d *Dispatch) Publish() {
 	}
 	q.Next, q.Last, q.Stored, q.TextEnd = d.Next, d.Last, d.Stored, d.TextEnd
 	q.Marks.Next, q.Marks.Last = d.Marks.Next, d.Marks.Last
+	d.Tally.Publish(q)
 }
 
-// TextSize returns how much of a queue's text a body takes: it ends in a newline there.
-func TextSize(body []byte) int64 {
-	if n := len(body); n > 0 && body[n-1] == '\n' {
-		return int64(n)
-	}
-	return int64(len(body)) + 1
-}
-
-// RecordTextSize is TextSize of a record's inflated body. A placeholder, or a body that cannot be inflated, takes nothing.
+// RecordTextSize is how much of a queue's text is taken by a record's inflated body. A placeholder, or a body that cannot be inflated, takes nothing.
 func RecordTextSize(r layout.Record) int64 {
 	if r.Placeholder() {
 		return 0
 	}
 	if r.SysFlag()&layout.FlagCompressed == 0 {
-		return TextSize(r.StoredBody())
+		return render.LineSize(r.StoredBody())
 	}
 	body, err := r.AppendBody(nil)
 	if err != nil {
 		return 0
 	}
-	return TextSize(body)
+	return render.LineSize(body)
 }

@@ -32,10 +32,12 @@ func NewTopic(files *storedir.Files, name string, epoch backend.Epoch, since lay
 func (t *Topic) Grow(n int) {
 	for f, id := t.files, len(t.Queues); id < n; id++ {
 		dir := strconv.Itoa(id)
+		marks := f.Path(storedir.MarksDir, t.Name, dir)
 		t.Queues = append(t.Queues, &Queue{
 			Topic: t, ID: int32(id),
 			Entries:   consumequeue.New(f.QueuePool, f.Path(storedir.QueueDir, t.Name, dir), f.Settings().QueueFileSize),
-			MarkFiles: bytemarks.New(f.QueuePool, f.Path(storedir.MarksDir, t.Name, dir)),
+			MarkFiles: bytemarks.New[bytemarks.Mark](f.QueuePool, marks),
+			SizeFiles: bytemarks.New[bytemarks.SizeMark](f.QueuePool, marks+"/"+storedir.SizeMarksName),
 		})
 	}
 }
@@ -45,9 +47,11 @@ type Queue struct {
 	Topic     *Topic
 	ID        int32
 	Entries   *consumequeue.Queue
-	MarkFiles *bytemarks.Marks
+	MarkFiles *bytemarks.Files[bytemarks.Mark]
+	SizeFiles *bytemarks.Files[bytemarks.SizeMark]
 
 	Position
+	Sizes Sizes
 	// Unwritten are the newest entries, which the files still lack.
 	Unwritten Overlay
 	// Repaired are the entries that were last found in the log in place of bad ones.
@@ -101,7 +105,7 @@ type Position struct {
 	Stored      int64            // the store time of Next-1; 0 if unknown
 	// TextStart and TextEnd are the queue's backend.Extent. TextStart is UnknownStart until it is needed.
 	TextStart, TextEnd int64
-	Marks              bytemarks.Range
+	Marks              bytemarks.Span[bytemarks.Mark]
 }
 
 // UnknownStart is the TextStart of a queue that has lost its oldest messages.

@@ -26,6 +26,9 @@ type State struct {
 	Unindexed storedir.Keys
 	// NoIndex says why keys cannot be looked up, if the Index is on but unusable.
 	NoIndex error
+
+	// Resized counts the changes of Sizes that came with no new message.
+	Resized uint64
 }
 
 // Table guards a State, and lets readers wait for it to change.

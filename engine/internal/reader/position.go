@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"mqfs/backend"
-	"mqfs/engine/internal/bytemarks"
 	"mqfs/engine/internal/queuetable"
 	"mqfs/layout"
 )
@@ -59,79 +58,4 @@ func (r *Reader) CheckedEntry(ctx context.Context, v *queuetable.View, offset la
 	}
 	at, err := r.logOffsetBefore(v, offset)
 	return queuetable.LostEntry(at), err
-}
-
-// Extent implements backend.Extents.
-func (r *Reader) Extent(ctx context.Context, name backend.Queue) (backend.Extent, error) {
-	v, err := r.viewWithText(ctx, name, 0)
-	if err != nil {
-		return backend.Extent{}, err
-	}
-	return backend.Extent{QueueInfo: v.Info(), Start: v.TextStart, End: v.TextEnd}, nil
-}
-
-// Locate implements backend.Extents.
-func (r *Reader) Locate(ctx context.Context, name backend.Queue, epoch backend.Epoch, at int64) (layout.QueueOffset, int64, error) {
-	v, err := r.viewWithText(ctx, name, epoch)
-	switch {
-	case err != nil:
-		return 0, 0, err
-	case at < v.TextStart:
-		return 0, 0, v.Gone()
-	case at >= v.TextEnd:
-		return v.Next, v.TextEnd, nil
-	}
-	mark := bytemarks.Mark{Offset: v.First, Position: v.TextStart}
-	if at > v.TextStart {
-		if before, _, _ := v.MarkFiles.Search(v.Marks, mark, mark, func(m bytemarks.Mark) bool { return m.Position > at }); before.Offset > v.First {
-			mark = before
-		}
-	}
-	return mark.Offset, mark.Position, nil
-}
-
-// viewWithText returns a view whose TextStart is known. After a deletion, that takes one
-// read from the queue's first message to the next mark.
-func (r *Reader) viewWithText(ctx context.Context, name backend.Queue, epoch backend.Epoch) (queuetable.View, error) {
-	for {
-		v, err := r.table.View(name, epoch)
-		if err == nil && r.following { // only a writer keeps marks
-			err = errors.ErrUnsupported
-		}
-		if err != nil || v.TextStart != queuetable.UnknownStart {
-			return v, err
-		}
-		mark, _ := v.MarkFrom(v.First)
-		text, err := r.textSize(ctx, backend.Span{Queue: name, Epoch: v.Topic.Epoch, From: v.First, To: mark.Offset})
-		if errors.Is(err, backend.ErrGone) {
-			continue
-		} else if err != nil {
-			return v, err
-		}
-		v.TextStart = max(mark.Position-text, 0)
-		r.table.Update(func(*queuetable.State) {
-			if v.Original.First == v.First {
-				v.Original.TextStart = v.TextStart
-			}
-		})
-		return v, nil
-	}
-}
-
-// textSize adds up the text of some messages. A damaged one counts as none, as no reader gets past it.
-func (r *Reader) textSize(ctx context.Context, span backend.Span) (text int64, err error) {
-	var b backend.Batch
-	for span.From < span.To {
-		next, err := r.Read(ctx, span, &b)
-		if IsDamage(err) {
-			next = span.From + 1
-		} else if err != nil {
-			return 0, err
-		}
-		for _, item := range b.Items {
-			text += queuetable.RecordTextSize(item.Record)
-		}
-		span.From = next
-	}
-	return text, nil
 }

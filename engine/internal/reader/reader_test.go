@@ -54,16 +54,3 @@ func TestKeysAreFoundUntilDeleted(t *testing.T) {
 		t.Errorf("after the purge, the keys are %q", recent)
 	}
 }
-
-func TestAnExtentKeepsItsPositionsThroughADeletion(t *testing.T) {
-	r := storetest.New(t)
-	r.Put(a, 15)
-	dir := backend.Dir{Kind: backend.QueueFile, Queue: a}
-	before := parttest.Get(r.Reader().Extent(t.Context(), a))
-	parttest.Must(t, r.Deleter().RemoveFile(t.Context(), dir, parttest.Get(r.Reader().Files().List(dir))[0].Name))
-	if after := parttest.Get(r.Reader().Extent(t.Context(), a)); after.Start != before.Start+10*int64(len("a-0-0\n")) || after.End != before.End {
-		t.Errorf("%+v became %+v", before, after)
-	}
-	_, _, err := r.Reader().Locate(t.Context(), a, 0, before.Start)
-	parttest.Is(t, err, backend.ErrGone)
-}

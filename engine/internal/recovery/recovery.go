@@ -132,7 +132,7 @@ func (r *recovery) resume() (*replay, error) {
 		}
 	}
 	for _, q := range r.state.SortedQueues() {
-		q.Position = saved.PositionOf(q)
+		q.Position, q.Sizes = saved.PositionOf(q), saved.SizesOf(q)
 		if err := r.confirm(q); err != nil {
 			return nil, err
 		}
@@ -199,7 +199,7 @@ func (r *recovery) rebuild() (*replay, error) {
 	}
 	for {
 		for q := range r.state.Queues() {
-			q.Position = queuetable.Position{}
+			q.Position, q.Sizes = queuetable.Position{}, queuetable.Sizes{}
 		}
 		if r.Files.Index != nil {
 			if err := r.Files.Index.Restore(nil, r.state.Start, false); err != nil {

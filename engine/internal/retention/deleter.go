@@ -12,6 +12,7 @@ import (
 
 	"mqfs/backend"
 	"mqfs/engine/internal/appender"
+	"mqfs/engine/internal/bytemarks"
 	"mqfs/engine/internal/catalog"
 	"mqfs/engine/internal/checkpoint"
 	"mqfs/engine/internal/queuetable"
@@ -118,9 +119,12 @@ func (d *Deleter) PlanTrim(ctx context.Context, v *queuetable.View, first layout
 // RemoveQueueFiles removes the files that a trim has left with nothing live. An empty queue
 // keeps the file with its last entry, as a broker takes the next offset from that.
 func (d *Deleter) RemoveQueueFiles(trim queuetable.Trim) error {
+	q, keep := trim.Queue, trim.First
+	var sizes queuetable.Sizes
+	d.Table.Read(func(*queuetable.State) { sizes = q.Sizes })
+	_, _, firstSize := q.SizeFiles.Search(sizes.Marks, sizes.End, sizes.End, func(m bytemarks.SizeMark) bool { return m.Offset >= trim.First })
 	return d.Appender.Pause(func() error {
-		q, keep := trim.Queue, trim.First
-		d.Table.Read(func(*queuetable.State) { keep = min(keep, q.Next-1) })
-		return errors.Join(q.Entries.RemoveBefore(keep), q.MarkFiles.RemoveBefore(trim.FirstMark))
+		d.Table.Update(func(*queuetable.State) { keep, q.Sizes.Marks.First = min(keep, q.Next-1), firstSize })
+		return errors.Join(q.Entries.RemoveBefore(keep), q.MarkFiles.RemoveBefore(trim.FirstMark), q.SizeFiles.RemoveBefore(firstSize))
 	})
 }

@@ -43,6 +43,8 @@ const (
 	DamagedDir  = "mqfs/damaged"
 	SumsDir     = "mqfs/index"
 	CutDir      = "mqfs/cut"
+	// SizeMarksName is a directory within that of a queue's marks, so that any mqfs removes it with the topic.
+	SizeMarksName = "sizes"
 )
 
 const maxNotes = 50

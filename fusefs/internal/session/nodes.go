@@ -206,6 +206,13 @@ func (t *Nodes) IsOwnOpen(n *Node) bool {
 	return n.Exclusive() && (n.opens > 0 || n.released)
 }
 
+// IsOpen reports whether a node has been opened, and not yet released by all.
+func (t *Nodes) IsOpen(n *Node) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return n.opens > 0
+}
+
 // open counts an open and returns the content to serve: c, unless that of an earlier open is shared.
 func (t *Nodes) open(n *Node, c tree.Content) (served tree.Content, shared bool) {
 	t.mu.Lock()

@@ -36,6 +36,8 @@ type Attr struct {
 	// Links is 1 for a directory, which tells find that the count says nothing about subdirectories.
 	Links   uint32
 	ModTime time.Time
+	// Ino is 0 unless Measure knows better than Node.Inode.
+	Ino uint64
 }
 
 // modifiedAt sets the time, unless t is zero for unknown.
@@ -144,6 +146,35 @@ func (t *Tree) Stat(ctx context.Context, who Caller, n *Node) Attr {
 		return n.row.stat(ctx, who, n, a)
 	}
 	return a
+}
+
+// Measure completes the result of Stat with what a file holds: the content that it is open with, or else what an open would get.
+// It may take as long as reading the file, and fails only when ctx ends.
+func (t *Tree) Measure(ctx context.Context, n *Node, c Content, a Attr) (_ Attr, err error) {
+	if c == nil {
+		if n.row.measure == nil {
+			return a, nil
+		}
+		switch c, err = n.row.measure(ctx, n); {
+		case err != nil && ctx.Err() != nil:
+			return a, ctx.Err()
+		case errors.Is(err, backend.ErrNotFound) || errors.Is(err, backend.ErrGone):
+			return a, nil
+		case err != nil:
+			a.Size = 1 // tar would not open an empty file, and so not hear what is wrong
+			return a, nil
+		}
+		defer c.Close()
+	}
+	if size, err := c.Size(ctx); err == nil {
+		a.Size = size
+	} else if ctx.Err() != nil {
+		return a, ctx.Err()
+	}
+	if d, ok := c.(describer); ok {
+		a = d.describe(n, a)
+	}
+	return a, nil
 }
 
 // Verify finishes the lookup of a node that is Unverified. It may take long.

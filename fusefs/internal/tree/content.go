@@ -1,15 +1,11 @@
 package tree
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"sync"
 
 	"mqfs/backend"
 	"mqfs/fusefs/internal/budget"
-	"mqfs/fusefs/internal/handover"
-	"mqfs/fusefs/internal/view"
 )
 
 // A File is the result of one open. It has Content or a Reader of its own if there is anything to read.
@@ -24,6 +20,11 @@ type Content interface {
 	Size(ctx context.Context) (int64, error)
 	NewReader(ctx context.Context) Reader
 	Close()
+}
+
+// A describer is Content that has more to say for a stat than its size.
+type describer interface {
+	describe(n *Node, a Attr) Attr
 }
 
 // A Reader serves one open.
@@ -77,23 +78,6 @@ func (t text) ReadAt(_ context.Context, dst []byte, off int64) (int, error) {
 	return copy(dst, t.bytes[min(off, int64(len(t.bytes))):]), nil
 }
 
-var texts = handover.DefineSlot[[]byte]("texts")
-
-// snapshot completes the row of a file whose text is made when it is opened.
-func snapshot(r row, render func(ctx context.Context, n *Node) ([]byte, error)) *row {
-	r.mode, r.exclusive, r.hint = modeFile, true, cmp.Or(r.hint, hintWrite)
-	r.read = func(ctx context.Context, n *Node) (Content, error) {
-		kept := texts.Of(ctx)
-		if b, ok := kept.Get(); ok {
-			return text{bytes: b}, nil
-		}
-		b, err := render(ctx, n)
-		kept.Put(b)
-		return text{bytes: b}, err
-	}
-	return &r
-}
-
 // message is content that is one message. It outlives the message, unless memory has run short.
 type message struct{ budget.Text }
 
@@ -111,60 +95,4 @@ func (m messageReader) ReadAt(ctx context.Context, dst []byte, off int64) (int, 
 		err = backend.Errorf(backend.ErrGone, "the message was deleted while the file was open")
 	}
 	return n, err
-}
-
-// stream is content made of messages.
-type stream struct{ *view.Stream }
-
-var bookmarks = handover.DefineSlot[view.Bookmark]("streams")
-
-// openStream goes on with the stream that the last process had for this open, or else makes one with start.
-func openStream(ctx context.Context, b backend.Reader, r view.Rendering, start func() (*view.Stream, error)) (Content, error) {
-	if saved, ok := bookmarks.Of(ctx).Get(); ok {
-		start = func() (*view.Stream, error) { return view.Resume(ctx, b, r, saved) }
-	}
-	s, err := start()
-	return stream{s}, err
-}
-
-func (stream) Close() {}
-
-func (s stream) NewReader(ctx context.Context) Reader {
-	r := &streamReader{Reader: s.Open(), stream: s.Stream, kept: bookmarks.Of(ctx)}
-	if _, ok := r.kept.Get(); !ok {
-		r.keep(0)
-	}
-	return r
-}
-
-type streamReader struct {
-	*view.Reader
-	stream *view.Stream
-	kept   handover.Slot[view.Bookmark]
-
-	mu       sync.Mutex
-	revision view.Revision
-}
-
-// ReadAt marks the place at which it starts, since a successor may have to repeat it.
-func (r *streamReader) ReadAt(ctx context.Context, dst []byte, off int64) (int, error) {
-	defer r.keep(off)
-	return r.Reader.ReadAt(ctx, dst, off)
-}
-
-func (r *streamReader) keep(position int64) {
-	if !r.kept.InUse() {
-		return
-	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if b := r.stream.Bookmark(position, &r.revision); b != nil {
-		r.kept.Put(*b)
-	}
-}
-
-// lines returns a selection as content with a message on each line.
-func (s Scope) lines(ctx context.Context, b backend.Reader, selection view.Selection) (Content, error) {
-	r := s.rendering(view.Lines)
-	return openStream(ctx, b, r, func() (*view.Stream, error) { return view.NewStream(selection, r), nil })
 }

@@ -32,11 +32,11 @@ func (a labels) rows() table {
 	create := func(ctx context.Context, call Call, _, n *Node) (File, error) { return n.open(ctx, call) }
 	return table{
 		"keys":       {mode: modeDir, cache: cacheFixed, hint: hintAnyKey, each: "key", lookup: a.lookupKey, list: a.listKeys},
-		"key":        {mode: modeFile, exclusive: true, hint: hintAnyKey, read: a.readKey},
+		"key":        {mode: modeFile, exclusive: true, hint: hintAnyKey, selects: a.selectKey},
 		"topic/keys": {mode: modeDir, cache: cacheFixed, hint: hintLabel, each: "topic/key", lookup: a.lookupKey, create: create, remove: ignore},
-		"topic/key":  {mode: modeFile, exclusive: true, hint: hintWrite, exists: a.keyExists, read: a.readKey, write: writeLines(a.lines)},
+		"topic/key":  {mode: modeFile, exclusive: true, hint: hintWrite, exists: a.keyExists, selects: a.selectKey, write: writeLines(a.lines)},
 		"topic/tags": {mode: modeDir, cache: cacheFixed, hint: hintLabel, each: "topic/tag", lookup: a.lookupTag, create: create, remove: ignore},
-		"topic/tag":  {mode: modeFile, exclusive: true, hint: hintWrite, exists: a.tagExists, read: a.readTag, write: writeLines(a.lines)},
+		"topic/tag":  {mode: modeFile, exclusive: true, hint: hintWrite, exists: a.tagExists, selects: a.selectTag, write: writeLines(a.lines)},
 	}
 }
 
@@ -66,8 +66,8 @@ func (a labels) keyExists(ctx context.Context, n *Node) error {
 	return notFoundUnless(view.HasKey(ctx, a.backend, n.Queue.Topic, n.Name))
 }
 
-func (a labels) readKey(ctx context.Context, n *Node) (Content, error) {
-	return n.lines(ctx, a.backend, view.Key(a.backend, n.Queue.Topic, n.Name))
+func (a labels) selectKey(n *Node) (view.Selection, view.Rendering, error) {
+	return view.Key(a.backend, n.Queue.Topic, n.Name), n.rendering(view.Lines), nil
 }
 
 func (a labels) listKeys(ctx context.Context, dir *Node) ([]Child, error) {
@@ -100,6 +100,6 @@ func (a labels) tagExists(ctx context.Context, n *Node) error {
 	return notFoundUnless(found, err)
 }
 
-func (a labels) readTag(ctx context.Context, n *Node) (Content, error) {
-	return n.lines(ctx, a.backend, view.Tag(a.backend, n.Queue.Topic, n.Name))
+func (a labels) selectTag(n *Node) (view.Selection, view.Rendering, error) {
+	return view.Tag(a.backend, n.Queue.Topic, n.Name), n.rendering(view.Lines), nil
 }

@@ -97,21 +97,24 @@ func (n *Node) Same(other *Node) bool {
 }
 
 // Inode returns st_ino, which is the same for a path at every lookup until its file is replaced.
-func (n *Node) Inode() uint64 {
+// A file of messages that is sized exactly gets its own from Measure.
+func (n *Node) Inode() uint64 { return n.inodeOf(n.Epoch, n.Generation) }
+
+func (n *Node) inodeOf(epoch backend.Epoch, generation int64) uint64 {
 	switch {
 	case n.Kind == kindRoot:
 		return 1
 	case n.OwnIno != 0:
 		return n.OwnIno
 	}
-	var generation [16]byte
+	var version [16]byte
 	if !n.IsDir() { // a listing of topics should not have to ask for each one's epoch
-		binary.LittleEndian.PutUint64(generation[:], uint64(n.Epoch))
-		binary.LittleEndian.PutUint64(generation[8:], uint64(n.Generation))
+		binary.LittleEndian.PutUint64(version[:], uint64(epoch))
+		binary.LittleEndian.PutUint64(version[8:], uint64(generation))
 	}
 	h := fnv.New64a()
 	_, _ = h.Write([]byte(n.Path)) // a hash never fails
-	_, _ = h.Write(generation[:])
+	_, _ = h.Write(version[:])
 	return max(h.Sum64()>>1, 2) // some programs hold it in a signed number
 }
 
@@ -119,6 +122,9 @@ func (n *Node) IsDir() bool { return n.row.mode&syscall.S_IFMT == syscall.S_IFDI
 
 // WriteOnly reports whether the file only takes writes, so that its opens have no content to keep apart.
 func (n *Node) WriteOnly() bool { return n.row.write != nil && n.row.read == nil }
+
+// Selects reports whether the file is made of many messages.
+func (n *Node) Selects() bool { return n.row.selects != nil }
 
 // These return the row's fields of the same names.
 func (n *Node) Exclusive() bool      { return n.row.exclusive }

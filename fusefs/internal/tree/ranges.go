@@ -23,7 +23,7 @@ type ranges struct {
 func (a ranges) rows() table {
 	return table{
 		"at":         {mode: modeDir, cache: cacheFixed, hint: hintWrite, each: "at/range", lookup: a.lookupRange, remove: ignore, grows: wholeRange},
-		"at/range":   {mode: modeFile, exclusive: true, hint: hintWrite, read: a.readRange, grows: wholeRange},
+		"at/range":   {mode: modeFile, exclusive: true, hint: hintWrite, selects: a.selectRange, grows: wholeRange},
 		"at/message": {mode: modeFile, ofEpoch: true, hint: hintWrite, read: a.readMessage},
 		"ids":        {mode: modeDir, cache: cacheFixed, hint: hintWrite, each: "id", lookup: a.lookupMessage},
 		"id":         {mode: modeFile, hint: hintWrite, read: a.readMessage},
@@ -79,12 +79,9 @@ func (a ranges) readMessage(ctx context.Context, n *Node) (Content, error) {
 	return message{body}, err
 }
 
-func (a ranges) readRange(ctx context.Context, n *Node) (Content, error) {
+func (a ranges) selectRange(n *Node) (view.Selection, view.Rendering, error) {
 	selection, err := a.selection(n)
-	if err != nil {
-		return nil, err
-	}
-	return n.lines(ctx, a.backend, selection)
+	return selection, n.rendering(view.Lines), err
 }
 
 // selection reads a name anew for each use, since an age counts from then.

@@ -2,7 +2,6 @@ package tree
 
 import (
 	"context"
-	"time"
 
 	"mqfs/fusefs/internal/monitor"
 )
@@ -18,14 +17,12 @@ func reportRows(m *monitor.Monitor, readme []byte) table {
 			},
 			read: func(context.Context, *Node) (Content, error) { return text{bytes: readme}, nil },
 		},
-		"status":            snapshot(row{}, func(ctx context.Context, _ *Node) ([]byte, error) { return m.Status(ctx), nil }),
-		"errors":            snapshot(row{}, func(context.Context, *Node) ([]byte, error) { return m.Errors.Text(), nil }),
-		monitor.MetricsName: snapshot(row{stat: statMetrics}, func(ctx context.Context, _ *Node) ([]byte, error) { return m.Metrics(ctx), nil }),
+		"status": snapshot(row{}, func(ctx context.Context, _ *Node) ([]byte, error) { return m.Status(ctx), nil }),
+		"errors": snapshot(row{}, func(context.Context, *Node) ([]byte, error) { return m.Errors.Text(), nil }),
+		// node_exporter publishes the age of its file, and the usual alerts take an old one for a dead producer.
+		monitor.MetricsName: snapshot(row{alwaysNew: true}, func(ctx context.Context, _ *Node) ([]byte, error) { return m.Metrics(ctx), nil }),
 		"topic/status": snapshot(row{remove: ignore}, func(ctx context.Context, n *Node) ([]byte, error) {
 			return m.TopicStatus(ctx, n.Queue.Topic)
 		}),
 	}
 }
-
-// statMetrics keeps the file new. node_exporter publishes its age, and the usual alerts take an old one for a dead producer.
-func statMetrics(_ context.Context, _ Caller, _ *Node, a Attr) Attr { return a.modifiedAt(time.Now()) }

@@ -4,6 +4,8 @@ import (
 	"context"
 	"syscall"
 	"time"
+
+	"mqfs/fusefs/internal/view"
 )
 
 // Types of row, with their permissions in a writable tree. Every file claims
@@ -53,6 +55,10 @@ type row struct {
 	consumes bool
 	// ofEpoch means that an open file knows its messages only by offset, and must not go on in a later topic of the same name.
 	ofEpoch bool
+	// unsized means that a file of messages has no size until it has been read, in any mount.
+	unsized bool
+	// alwaysNew gives a snapshot the time of its open, even if its text has not changed.
+	alwaysNew bool
 	// inJSON replaces the row below json/.
 	inJSON *row
 	// alsoIn is a directory of the root in which the kernel may have cached the same name.
@@ -90,6 +96,11 @@ type row struct {
 	read  func(ctx context.Context, n *Node) (Content, error)
 	write func(ctx context.Context, n *Node) (Writer, error)
 	open  func(ctx context.Context, call Call, n *Node) (File, error)
+
+	// selects takes the place of read for a file of many messages. It reads nothing.
+	selects func(n *Node) (view.Selection, view.Rendering, error)
+	// measure returns the content by which to size a file that is not open. It may take long.
+	measure func(ctx context.Context, n *Node) (Content, error)
 
 	// path gives the present path of a directory that can be renamed.
 	path func(n *Node) string

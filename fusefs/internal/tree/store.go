@@ -30,6 +30,12 @@ func (a storeFiles) rows() table {
 	return rows
 }
 
+// lostEntries makes a queue's file a new one whenever its first rows have gone.
+func (a storeFiles) lostEntries(ctx context.Context, dir *Node, f backend.FileInfo) int64 {
+	info, _ := a.backend.Queue(ctx, dir.Queue) // if it has gone, so has the file
+	return max(int64(info.First)-f.From, 0)
+}
+
 // addDir adds the rows of a directory and of the files in it.
 func (a storeFiles) addDir(rows table, kind Kind, files backend.FileKind, cache time.Duration) {
 	dirOf := func(n *Node) backend.Dir { return backend.Dir{Kind: files, Queue: n.Queue} }
@@ -40,21 +46,26 @@ func (a storeFiles) addDir(rows table, kind Kind, files backend.FileKind, cache 
 			for _, f := range found {
 				children = append(children, Child{Name: f.Name, kind: dir.row.each})
 			}
+			if files == backend.QueueFile && len(found) > 0 {
+				oldest := dir.child(dir.row.each, found[0].Name)
+				oldest.Generation = a.lostEntries(ctx, dir, found[0])
+				children[0].ino = oldest.Inode()
+			}
 			return children, err
 		},
 		lookup: func(ctx context.Context, dir, n *Node) error {
 			f, err := a.files.File(ctx, dirOf(dir), n.Name)
 			n.From, n.To, n.ModTime = f.From, f.To, f.ModTime.UTC()
+			if files == backend.QueueFile {
+				n.Generation = a.lostEntries(ctx, dir, f)
+			}
 			return err
 		},
 	}
 	rows[kind+"/file"] = &row{
-		mode: modeFile, exclusive: true, hint: hintWrite,
-		read: func(ctx context.Context, n *Node) (Content, error) {
-			f := backend.FileInfo{Name: n.Name, From: n.From, To: n.To}
-			return openStream(ctx, a.backend, view.Rows(files), func() (*view.Stream, error) {
-				return view.NewStream(view.StoreFile(a.backend, dirOf(n), f), view.Rows(files)), nil
-			})
+		mode: modeFile, exclusive: true, unsized: files != backend.QueueFile, hint: hintWrite,
+		selects: func(n *Node) (view.Selection, view.Rendering, error) {
+			return view.StoreFile(a.backend, dirOf(n), backend.FileInfo{Name: n.Name, From: n.From, To: n.To}), view.Rows(files), nil
 		},
 		remove: func(ctx context.Context, _ Caller, n *Node) error {
 			return a.deleter.delete(func() error { return a.files.RemoveFile(ctx, dirOf(n), n.Name) })

@@ -41,7 +41,7 @@ func (a topics) rows() table {
 	// Opens can share an inode only if the size is known without reading.
 	messages := row{
 		mode: modeFile, exclusive: can.Extents == nil, hint: hintWrite, grows: "messages",
-		generation: a.firstOffset, stat: a.statMessages, read: a.readMessages, remove: a.deleter.purgeQueue,
+		generation: a.firstOffset, stat: a.statMessages, selects: a.selectMessages, remove: a.deleter.purgeQueue,
 	}
 	jsonMessages := messages
 	jsonMessages.exclusive, messages.inJSON = true, &jsonMessages
@@ -130,28 +130,16 @@ func (a topics) firstOffset(ctx context.Context, s Scope) (int64, error) {
 	return int64(info.First), err
 }
 
+// statMessages gives the time even in a mount that does not measure the file.
 func (a topics) statMessages(ctx context.Context, _ Caller, n *Node, attr Attr) Attr {
-	var extent backend.Extent
-	var err error
-	if extents := a.backend.Capabilities().Extents; extents != nil && !n.JSON {
-		extent, err = extents.Extent(ctx, n.Queue)
-	} else {
-		extent.QueueInfo, err = a.backend.Queue(ctx, n.Queue)
+	if info, err := a.backend.Queue(ctx, n.Queue); err == nil && info.Epoch == n.Epoch {
+		return attr.modifiedAt(info.LastStored)
 	}
-	if err != nil {
-		return attr
-	}
-	attr.Size = extent.End - extent.Start
-	return attr.modifiedAt(extent.LastStored)
+	return attr
 }
 
-func (a topics) readMessages(ctx context.Context, n *Node) (Content, error) {
-	return openStream(ctx, a.backend, n.rendering(view.Lines), func() (*view.Stream, error) {
-		if n.JSON {
-			return view.NewQueue(ctx, a.backend, n.Queue, view.JSON)
-		}
-		return view.NewQueueLines(ctx, a.backend, n.Queue)
-	})
+func (a topics) selectMessages(n *Node) (view.Selection, view.Rendering, error) {
+	return view.Queue(a.backend, n.Queue, view.Range{}), n.rendering(view.Lines), nil
 }
 
 // writeLines returns the write of a file in which each line is a message.

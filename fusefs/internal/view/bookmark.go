@@ -1,7 +1,6 @@
 package view
 
 import (
-	"context"
 	"slices"
 
 	"mqfs/backend"
@@ -14,11 +13,15 @@ const bookmarkSpacing = 16 << 10
 // A Bookmark is a Stream as plain data. From it another process gives the same bytes at the same positions,
 // and need not start from the beginning to reach a reader's place.
 type Bookmark struct {
-	// Origin is set if the back end sizes the stream. Points then has only a boundary by which to check its positions.
+	// Origin is set only by earlier workers, for a queue's lines. Points then has just the furthest boundary.
 	Origin *backend.Extent
 	// Points are in order: the start, a place shortly before the reader, and the furthest that was read.
 	Points []Point
 	SawEnd bool
+	// These are the stream's.
+	Exact    bool
+	Identity Identity
+	Newest   int64
 
 	// What the points' cursors share. Those of a queue have no Topic and no Key.
 	Filter savedFilter
@@ -66,7 +69,11 @@ type Revision struct {
 
 // Bookmark describes the stream for a reader at a position. It returns nil if that would still be of the given revision.
 func (s *Stream) Bookmark(position int64, last *Revision) *Bookmark {
-	return s.locator.bookmark(max(position-int64(len(s.rendering.header)), 0), last)
+	b := s.table.bookmark(max(position-int64(len(s.rendering.header)), 0), last)
+	if b != nil {
+		b.Exact, b.Identity, b.Newest = s.exact, s.Identity, s.newest.Load()
+	}
+	return b
 }
 
 func (t *seekTable) bookmark(position int64, last *Revision) *Bookmark {
@@ -133,14 +140,20 @@ func (h *cutHistory) save(offsets []layout.QueueOffset) *savedTopic {
 }
 
 // Resume is the inverse of Bookmark.
-func Resume(ctx context.Context, from backend.Reader, r Rendering, b Bookmark) (*Stream, error) {
-	s := newSource(from)
-	if b.Origin != nil {
-		e, err := resumeExtents(ctx, s, *b.Origin, b.Points[0])
-		return &Stream{s, r, e}, err
+func Resume(from backend.Reader, r Rendering, b Bookmark) *Stream {
+	if o := b.Origin; o != nil {
+		point := func(position int64, offset layout.QueueOffset) Point {
+			return Point{Position: position, Span: backend.Span{Queue: o.Queue, Epoch: o.Epoch, From: offset, To: maxOffset}}
+		}
+		b.Points = []Point{point(0, o.First), point(b.Points[0].Position, b.Points[0].Span.From)}
+		b.Exact, b.Identity = true, Identity{o.Epoch, int64(o.First)}
 	}
-	selection, cursorAt := b.cursors(s)
-	t := &seekTable{selection: selection, rendering: r, spacing: minSpacing, sawEnd: b.SawEnd, deletions: from.Deletions()}
+	selection, cursorAt := b.cursors(newSource(from))
+	s := NewStream(selection, r)
+	s.exact, s.Identity = b.Exact, b.Identity
+	s.newest.Store(b.Newest)
+	t := s.table
+	t.sawEnd, t.deletions = b.SawEnd, from.Deletions()
 	points := b.Points
 	if b.Topic != nil && b.Topic.Forgot {
 		points = points[1:]
@@ -150,8 +163,12 @@ func Resume(ctx context.Context, from backend.Reader, r Rendering, b Bookmark) (
 	}
 	t.points = slices.CompactFunc(t.points, func(a, b seekPoint) bool { return a.position == b.position })
 	t.furthest = t.points[len(t.points)-1]
+	t.seen = t.furthest.boundary
 	t.intactFrom = t.furthest.boundary // there may have been deletions
-	return &Stream{s, r, t}, nil
+	if b.Exact && keepsSizes(selection, r) {
+		s.locator = newKeptLocator(t)
+	}
+	return s
 }
 
 // cursors returns the bookmark's selection, and a function that makes the cursor of a point.
@@ -177,45 +194,4 @@ func (b *Bookmark) cursors(s source) (Selection, func(Point) cursor) {
 	return queueSelection{s, b.Points[0].Span.Queue, f}, func(p Point) cursor {
 		return &queueCursor{source: s, span: p.Span, filter: f, maxLimit: maxBatch}
 	}
-}
-
-func (e *extentLocator) bookmark(_ int64, last *Revision) *Bookmark {
-	known := e.known.Load()
-	now := Revision{furthest: known.Position, begun: true}
-	if now == *last {
-		return nil
-	}
-	*last = now
-	return &Bookmark{Origin: &e.origin, Points: []Point{*known}}
-}
-
-// resumeExtents checks that the back end still counts positions as it did, which a rebuild need not.
-func resumeExtents(ctx context.Context, s source, origin backend.Extent, known Point) (*extentLocator, error) {
-	if s.can.Extents == nil {
-		return nil, backend.ErrUnsupported
-	}
-	e := newExtentLocator(s, origin)
-	e.known.Store(&known)
-	e.lastSize.Store(known.Position)
-	now, err := e.current(ctx)
-	switch {
-	case unreadable(err): // as its reads will find
-		return e, nil
-	case err != nil:
-		return nil, err
-	case now.First == origin.First:
-		e.origin.Start = now.Start
-		return e, nil
-	case known.Span.From <= now.First && origin.Start+known.Position <= now.Start:
-		return e, nil // all that was read has been deleted
-	}
-	at, c, err := e.locate(ctx, known.Position)
-	if err == nil {
-		c.(*queueCursor).span.To = known.Span.From
-		at, err = scanTo(ctx, Lines, at, c, known.Position+1)
-	}
-	if err == nil && at.position != known.Position {
-		err = backend.Errorf(backend.ErrGone, "the store was rebuilt while the file was open; open it again")
-	}
-	return e, err
 }

@@ -28,12 +28,6 @@ func handOver(t *testing.T, s *Stream, position int) (b Bookmark) {
 	return b
 }
 
-func resume(t *testing.T, from backend.Reader, r Rendering, b Bookmark) *Stream {
-	s, err := Resume(t.Context(), from, r, b)
-	check(t, err)
-	return s
-}
-
 func TestAResumedStreamHasTheSameBytes(t *testing.T) {
 	s, random := newStore(t, 3), rand.New(rand.NewPCG(1, 2))
 	s.fill(random, 3000, 3)
@@ -52,7 +46,7 @@ func TestAResumedStreamHasTheSameBytes(t *testing.T) {
 		}
 		for _, position := range []int{len(want), 200 + random.IntN(len(want)-200), len(want) * 9 / 10} {
 			old := open()
-			r := resume(t, s, old.rendering, handOver(t, old, position)).Open()
+			r := Resume(s, old.rendering, handOver(t, old, position)).Open()
 			wantRest(t, r, position, want[position:])
 			wantRest(t, r, 0, want)
 		}
@@ -72,16 +66,10 @@ func TestAResumedReaderGoesOnPastDeletedMessages(t *testing.T) {
 		position := len(want) * 9 / 10
 		b := handOver(t, open(s), position)
 		s.dropSegment()
-		r := resume(t, s, Lines, b).Open()
+		r := Resume(s, Lines, b).Open()
 		wantRest(t, r, position, want[position:])
 		if _, err := rest(t, r, 0); !errors.Is(err, backend.ErrGone) {
 			t.Errorf("the deleted start gives %v", err)
-		}
-		if b.Origin != nil { // as after a rebuild
-			b.Origin.Start++
-			if _, err := Resume(t.Context(), s, Lines, b); !errors.Is(err, backend.ErrGone) {
-				t.Errorf("positions that have moved give %v", err)
-			}
 		}
 	}
 }
@@ -95,8 +83,8 @@ func TestAResumedClusterStreamKeepsItsOrderOrRefuses(t *testing.T) {
 		s.put(message{queue: queue(2 - i%3), body: fmt.Sprint(i)})
 		wantRest(t, follower, 2*i, fmt.Appendln(nil, i))
 	}
-	wantRest(t, resume(t, cluster, Lines, *stream.Bookmark(4, new(Revision))).Open(), 4, []byte("2\n3\n4\n5\n"))
-	r := resume(t, cluster, Lines, *stream.Bookmark(12, new(Revision))).Open()
+	wantRest(t, Resume(cluster, Lines, *stream.Bookmark(4, new(Revision))).Open(), 4, []byte("2\n3\n4\n5\n"))
+	r := Resume(cluster, Lines, *stream.Bookmark(12, new(Revision))).Open()
 	s.put(message{body: "6"})
 	wantRest(t, r, 12, []byte("6\n"))
 	if got, err := rest(t, r, 0); !errors.Is(err, backend.ErrGone) {
@@ -110,7 +98,7 @@ func TestAResumedStreamRegainsItsSeekPoints(t *testing.T) {
 		s.put(message{body: fmt.Sprintf("%2000d", i)})
 	}
 	want := s.lines(every)
-	stream := resume(t, s, Lines, handOver(t, NewStream(Topic(s, "t", Range{}), Lines), len(want)))
+	stream := Resume(s, Lines, handOver(t, NewStream(Topic(s, "t", Range{}), Lines), len(want)))
 	middle := len(want) * 3 / 4
 	wantRest(t, stream.Open(), middle, want[middle:])
 	for _, position := range []int{len(want) / 2, len(want) / 4} { // as tac goes on

@@ -47,31 +47,41 @@ func (h *cutHistory) next(ctx context.Context, offsets []layout.QueueOffset) (sp
 	return spans, first, slices.Equal(first, ends), nil
 }
 
-// current returns the span of every slot, and the cut of this moment. A queue not seen before gets a slot.
+// current returns the span of every slot, and the cut of this moment.
 func (h *cutHistory) current(ctx context.Context) ([]backend.Span, cut, error) {
+	s, err := h.survey(ctx)
+	return s.spans, s.ends(), err
+}
+
+// survey returns the topic's queues by slot. A queue not seen before gets a slot.
+func (h *cutHistory) survey(ctx context.Context) (survey, error) {
 	infos, err := h.backend.Queues(ctx, h.topic)
 	if err != nil {
-		return nil, nil, err
+		return survey{}, err
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	ends := make(cut, len(h.spans), max(len(h.spans), len(infos)))
+	begun := len(h.spans) > 0
+	bySlot := make([]backend.QueueInfo, len(h.spans), max(len(h.spans), len(infos)))
 	for _, info := range infos {
-		if len(h.spans) > 0 && info.Epoch != h.spans[0].Epoch {
-			return nil, nil, topicGoneError(h.topic)
+		if begun && info.Epoch != h.spans[0].Epoch {
+			return survey{}, topicGoneError(h.topic)
 		}
 		slot, seen := h.slots[info.Queue]
 		if !seen {
 			span, err := h.filter.span(ctx, h.backend, info)
 			if err != nil {
-				return nil, nil, err
+				return survey{}, err
+			}
+			if begun && h.can.Extents != nil && h.filter.passesAll() {
+				span.From = 0 // the queue is new, and its kept size counts even what has been deleted already
 			}
 			slot = len(h.spans)
-			h.slots[info.Queue], h.spans, ends = slot, append(h.spans, span), append(ends, 0)
+			h.slots[info.Queue], h.spans, bySlot = slot, append(h.spans, span), append(bySlot, info)
 		}
-		ends[slot] = min(h.spans[slot].To, info.Next)
+		bySlot[slot] = info
 	}
-	return h.spans, ends, nil
+	return survey{h.spans, bySlot}, nil
 }
 
 // remember extends a cut to reach at least as far as the last one, adds it to the history and returns it.

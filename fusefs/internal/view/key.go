@@ -51,6 +51,8 @@ type keyCursor struct {
 	page    []layout.ID   // the candidates that follow it
 	batch   backend.Batch
 	partial error // returned at the end, if the back end could not find every match
+	// skims leaves out long bodies, for a caller that only measures. The batch says how long that was.
+	skims bool
 }
 
 func (c *keyCursor) next(ctx context.Context) ([]backend.Item, error) {
@@ -62,7 +64,7 @@ func (c *keyCursor) next(ctx context.Context) ([]backend.Item, error) {
 			}
 		}
 		growBatch(ctx, &c.batch, maxBatch)
-		n, err := c.backend.Get(ctx, c.page, &c.batch)
+		n, err := c.get(ctx)
 		if err != nil || n == 0 {
 			return nil, err
 		}
@@ -72,6 +74,15 @@ func (c *keyCursor) next(ctx context.Context) ([]backend.Item, error) {
 		}
 	}
 	return nil, ctx.Err()
+}
+
+func (c *keyCursor) get(ctx context.Context) (n int, err error) {
+	c.batch.SkipBodies = c.skims
+	if n, err = c.backend.Get(ctx, c.page, &c.batch); err == nil && c.batch.Skipped > 0 && c.rejects(c.batch.Items[0]) {
+		c.batch.SkipBodies = false // only a record's checksum tells another key from a damaged one
+		return c.backend.Get(ctx, c.page[:n], &c.batch)
+	}
+	return n, err
 }
 
 func (c *keyCursor) nextPage(ctx context.Context) error {

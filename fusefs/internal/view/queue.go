@@ -72,9 +72,12 @@ func (f *filter) span(ctx context.Context, b backend.Reader, info backend.QueueI
 	return span, nil
 }
 
+// passesAll reports whether every message of a span is wanted.
+func (f *filter) passesAll() bool { return f.tags == nil && !f.within.hasTimes() }
+
 // apply drops the unwanted items that a span lets through: it knows only a tag's hash, and its end may be open.
 func (f *filter) apply(items []backend.Item) []backend.Item {
-	if f.tags == nil && !f.within.hasTimes() {
+	if f.passesAll() {
 		return items
 	}
 	return slices.DeleteFunc(items, func(item backend.Item) bool {

@@ -16,6 +16,8 @@ import (
 type Range struct {
 	from, to bound
 	single   bool
+	// These are set for an age, which gives another bound each time it is parsed.
+	startMoves, endMoves bool
 }
 
 type boundKind uint8
@@ -76,7 +78,9 @@ func ParseRange(text string, now time.Time) (Range, error) {
 	case from.kind == to.kind && from.value > to.value:
 		return Range{}, backend.Errorf(backend.ErrInvalid, "the range %q ends before it starts; write %s..%s", text, last, first)
 	}
-	return Range{from: from, to: to}, nil
+	_, _, startMoves := splitAge(first)
+	_, _, endMoves := splitAge(last)
+	return Range{from: from, to: to, startMoves: startMoves, endMoves: endMoves}, nil
 }
 
 // rangeOf gives the range that one bound stands for by itself.
@@ -88,7 +92,7 @@ func rangeOf(text string, start bound, now time.Time) (Range, error) {
 		return Range{from: start, to: timeBound(dayStart(day.AddDate(0, 0, 1), now.Location()))}, nil
 	}
 	if _, _, isAge := splitAge(text); isAge {
-		return Range{from: start}, nil
+		return Range{from: start, startMoves: true}, nil
 	}
 	return Range{}, backend.Errorf(backend.ErrInvalid, "%q is a moment, not a range; write %s.. for what came since, or ..%s for what came before", text, text, text)
 }

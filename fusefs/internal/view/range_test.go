@@ -20,7 +20,7 @@ func TestParseRange(t *testing.T) {
 	now := noon.In(time.FixedZone("", 8*3600))
 	for text, want := range map[string]Range{
 		"all":                          {},
-		"042":                          {bound{byOffset, 42}, bound{byOffset, 42}, true},
+		"042":                          {from: bound{byOffset, 42}, to: bound{byOffset, 42}, single: true},
 		"3..3":                         {from: bound{byOffset, 3}, to: bound{byOffset, 3}},
 		"..9":                          {to: bound{byOffset, 9}},
 		"2026-12-25":                   {from: utc(t, "2026-12-24 16:00:00"), to: utc(t, "2026-12-25 16:00:00")},
@@ -29,9 +29,9 @@ func TestParseRange(t *testing.T) {
 		"2026-12-25T10:00:05.123Z..":   {from: utc(t, "2026-12-25 10:00:05.123")},
 		"..2026-12-25T10:00:05.1231Z":  {to: utc(t, "2026-12-25 10:00:05.124")},
 		"2026-12-25T10:00-01:30..7":    {from: utc(t, "2026-12-25 11:30:00"), to: bound{byOffset, 7}},
-		"2026-12-25T10:00:00+0100..0s": {from: utc(t, "2026-12-25 09:00:00"), to: utc(t, "2026-12-25 12:00:00")},
-		"15m":                          {from: utc(t, "2026-12-25 11:45:00")},
-		"1w..3d":                       {from: utc(t, "2026-12-18 12:00:00"), to: utc(t, "2026-12-22 12:00:00")},
+		"2026-12-25T10:00:00+0100..0s": {from: utc(t, "2026-12-25 09:00:00"), to: utc(t, "2026-12-25 12:00:00"), endMoves: true},
+		"15m":                          {from: utc(t, "2026-12-25 11:45:00"), startMoves: true},
+		"1w..3d":                       {from: utc(t, "2026-12-18 12:00:00"), to: utc(t, "2026-12-22 12:00:00"), startMoves: true, endMoves: true},
 	} {
 		if got, err := ParseRange(text, now); err != nil || got != want {
 			t.Errorf("%s: got %+v, %v; want %+v", text, got, err, want)

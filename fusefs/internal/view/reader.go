@@ -171,7 +171,7 @@ func (r *Reader) fill(ctx context.Context, position, n int64) error {
 func (r *Reader) advance(ctx context.Context) (more bool, err error) {
 	s := r.stream
 	if len(r.pending) == 0 {
-		r.pending, err = r.nextBatch(ctx)
+		r.pending, r.cursor, err = s.nextBatch(ctx, boundary{r.end(), r.previous}, r.cursor)
 		if r.cursorMemory = r.cursor.memory(); err != nil {
 			return false, err
 		}
@@ -185,6 +185,7 @@ func (r *Reader) advance(ctx context.Context) (more bool, err error) {
 		n, err = r.window.render(s.rendering, r.pending)
 	}
 	if n > 0 {
+		s.noteStored(r.pending[n-1].Stored())
 		r.previous, r.pending = r.pending[n-1].LogOffset(), r.pending[n:]
 	}
 	if len(r.pending) == 0 {
@@ -196,23 +197,6 @@ func (r *Reader) advance(ctx context.Context) (more bool, err error) {
 		return false, withBrokerName(err, s.backend)
 	}
 	return !end, nil
-}
-
-// nextBatch is the cursor's next, which fails rather than let a deletion move the messages.
-func (r *Reader) nextBatch(ctx context.Context) ([]backend.Item, error) {
-	if !r.cursor.skipsDeleted() {
-		return r.cursor.next(ctx)
-	}
-	before := r.cursor.clone()
-	items, err := r.cursor.next(ctx)
-	if err == nil {
-		err = r.stream.locator.checkUnmoved(ctx, boundary{r.end(), r.previous}, before.clone())
-	}
-	if err != nil {
-		r.cursor = before
-		return nil, err
-	}
-	return items, nil
 }
 
 func (r *Reader) freeCursorBuffers() {

@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"mqfs/backend"
+	"mqfs/backend/render"
 	"mqfs/layout"
 )
 
@@ -20,11 +21,13 @@ type Rendering struct {
 	frame func(item *backend.Item) frame
 	// sizeFromBodyStart, if set, may know the size of such a message from an item without its body, and the body's first bytes.
 	sizeFromBodyStart func(item *backend.Item, bodyStart []byte, bodySize int) (size int64, known bool)
+	// form is set if a back end may keep the sizes.
+	form render.Form
 }
 
 var (
 	// Lines gives each body, followed by a newline unless it ends in one.
-	Lines = Rendering{render: appendLine, frame: lineFrame}
+	Lines = Rendering{render: appendLine, frame: lineFrame, form: render.Lines}
 	// Body gives each body exactly.
 	Body = Rendering{render: appendBody, frame: func(*backend.Item) frame { return frame{} }}
 )

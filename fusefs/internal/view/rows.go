@@ -1,19 +1,18 @@
 package view
 
 import (
-	"strconv"
-	"time"
-
 	"mqfs/backend"
+	"mqfs/backend/render"
 	"mqfs/internal/escape"
-	"mqfs/layout"
 )
 
 // Rows gives the entries of one of a store's own files as tab-separated rows, under a line that names the columns.
 func Rows(kind backend.FileKind) Rendering {
 	switch kind {
 	case backend.QueueFile:
-		return bodyRows("#offset\tcommitlog_offset\tsize\ttag_hash\tstored\ttag\tkeys\tbody\n", queueCells)
+		r := bodyRows("#offset\tcommitlog_offset\tsize\ttag_hash\tstored\ttag\tkeys\tbody\n", queueCells)
+		r.form = render.Rows
+		return r
 	case backend.IndexFile:
 		return Rendering{header: "#key_hash\tcommitlog_offset\tstored\ttopic\tkeys\n", render: appendIndexRow}
 	default:
@@ -33,39 +32,13 @@ func bodyRows(header string, cells func(dst []byte, item *backend.Item) []byte) 
 }
 
 func queueCells(dst []byte, item *backend.Item) []byte {
-	dst = numberCell(dst, int64(item.QueueOffset()))
-	dst = numberCell(dst, int64(item.LogOffset()))
-	dst = numberCell(dst, int64(item.Size()))
-	dst = numberCell(dst, item.Code)
-	return messageCells(dst, item)
+	return render.QueueCells(dst, item.Record, item.Code)
 }
 
-func logCells(dst []byte, item *backend.Item) []byte {
-	dst = numberCell(dst, int64(item.LogOffset()))
-	dst = numberCell(dst, int64(item.Size()))
-	dst = textCell(dst, item.Topic())
-	dst = numberCell(dst, int64(item.QueueID()))
-	if item.SysFlag().Queued() {
-		dst = numberCell(dst, int64(item.QueueOffset()))
-	} else {
-		dst = append(dst, "-\t"...)
-	}
-	return messageCells(dst, item)
-}
+func logCells(dst []byte, item *backend.Item) []byte { return render.LogCells(dst, item.Record) }
 
 func appendIndexRow(dst []byte, item *backend.Item) ([]byte, error) {
-	dst = numberCell(dst, item.Code)
-	dst = numberCell(dst, int64(item.LogOffset()))
-	dst = timeCell(dst, item.Stored())
-	dst = textCell(dst, item.Topic())
-	return append(escape.Append(dst, item.Properties().Get(layout.PropKeys)), '\n'), nil
-}
-
-// messageCells appends stored, tag and keys.
-func messageCells(dst []byte, item *backend.Item) []byte {
-	dst = timeCell(dst, item.Stored())
-	dst = textCell(dst, item.Properties().Tag())
-	return textCell(dst, item.Properties().Get(layout.PropKeys))
+	return render.IndexRow(dst, item.Record, item.Code), nil
 }
 
 // bodyCell appends the body and ends the row.
@@ -75,17 +48,4 @@ func bodyCell(dst []byte, item *backend.Item) []byte {
 		body = item.StoredBody()
 	}
 	return append(escape.Append(dst, body), '\n')
-}
-
-func numberCell(dst []byte, n int64) []byte { return append(strconv.AppendInt(dst, n, 10), '\t') }
-func textCell(dst, text []byte) []byte      { return append(escape.Append(dst, text), '\t') }
-
-func timeCell(dst []byte, millis int64) []byte { return append(appendTime(dst, millis), '\t') }
-
-func appendTime(dst []byte, millis int64) []byte {
-	// The standard layout has a fast path, which one with a fixed fraction would miss.
-	t := time.UnixMilli(millis).UTC()
-	dst = t.AppendFormat(dst, time.RFC3339)
-	ms := t.Nanosecond() / 1e6
-	return append(dst[:len(dst)-len("Z")], '.', byte('0'+ms/100), byte('0'+ms/10%10), byte('0'+ms%10), 'Z')
 }

@@ -12,7 +12,7 @@ import (
 
 const (
 	minSpacing = 64 << 10
-	// seekTableBudget is about how many bytes a table may take, though it may always have minSeekPoints.
+	// seekTableBudget is for a stream that has no other way to seek.
 	seekTableBudget = 1 << 20
 	minSeekPoints   = 16
 	// seekPointSize is about how many bytes a point takes, besides its cursor's memory.
@@ -30,15 +30,21 @@ type seekPoint struct {
 type seekTable struct {
 	selection Selection
 	rendering Rendering
+	budget    int // about how many bytes the points may take, though there may always be minSeekPoints
 
 	mu       sync.Mutex
 	points   []seekPoint // at least spacing apart; empty until the first read
 	spacing  int64
 	furthest seekPoint
-	sawEnd   bool // a reader has reached the end
+	seen     boundary // the furthest that has been reached, which may lie a little past that point
+	sawEnd   bool     // a reader has reached the end
 	// No message between intactFrom and furthest had been deleted when the back end's count was deletions.
 	intactFrom boundary
 	deletions  uint64
+}
+
+func newSeekTable(s Selection, r Rendering) *seekTable {
+	return &seekTable{selection: s, rendering: r, budget: seekTableBudget, spacing: minSpacing}
 }
 
 func (t *seekTable) locate(ctx context.Context, position int64) (boundary, cursor, error) {
@@ -81,9 +87,12 @@ func (t *seekTable) reached(at boundary, c cursor, end bool) {
 		t.fillGap(at, c)
 		return
 	}
-	t.sawEnd = t.sawEnd || end
+	if t.sawEnd = t.sawEnd || end; at.position >= t.seen.position {
+		t.seen = at
+	}
 	due := at.position-t.points[len(t.points)-1].position >= t.spacing
-	if due || end || c.skipsDeleted() { // checkUnmoved needs furthest to cover every byte that was returned
+	// A clone costs as much as the topic has queues. That of a key costs nothing, and checkUnmoved needs it every time.
+	if worthAClone := at.position-t.furthest.position >= 16*int64(t.furthest.cursor.memory()); due || end || worthAClone {
 		t.furthest = seekPoint{at, c.clone()}
 	}
 	if due {
@@ -101,7 +110,7 @@ func (t *seekTable) fillGap(at boundary, c cursor) {
 
 func (t *seekTable) insert(i int, p seekPoint) {
 	t.points = slices.Insert(t.points, i, p)
-	if len(t.points) > max(minSeekPoints, seekTableBudget/(seekPointSize+p.cursor.memory())) {
+	if len(t.points) > max(minSeekPoints, t.budget/(seekPointSize+p.cursor.memory())) {
 		t.thin()
 	}
 }
@@ -118,7 +127,21 @@ func (t *seekTable) thin() {
 	t.spacing = max(2*t.spacing, t.points[kept-1].position/int64(kept))
 }
 
-// checkUnmoved guards against a cursor that skips deleted messages, which would move later
+// shrink leaves only a few points, until readers go by again. It returns about how many bytes they take.
+func (t *seekTable) shrink() int {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	spacing := t.spacing
+	for len(t.points) > minSeekPoints/2 {
+		t.thin()
+	}
+	t.points, t.spacing = slices.Clone(t.points), spacing
+	const cursorsPerSpan = 16 // a topic's history takes that much more for each queue than a cursor does
+	perCursor := t.furthest.cursor.memory()
+	return len(t.points)*(seekPointSize+perCursor) + cursorsPerSpan*perCursor
+}
+
+// checkUnmoved fails if a deletion has moved the messages after a boundary, at which c stands. It guards against a cursor that skips deleted messages, which would move later
 // ones to positions at which other bytes have been returned. After a deletion it reads on
 // to a boundary that is known to be right, and must arrive there with the same message.
 func (t *seekTable) checkUnmoved(ctx context.Context, at boundary, c cursor) error {
@@ -143,30 +166,34 @@ func (t *seekTable) checkUnmoved(ctx context.Context, at boundary, c cursor) err
 	return nil
 }
 
-// scanTo renders messages from a boundary on, and returns the first boundary at or past a position, or else the end.
+// scanTo measures messages from a boundary on, and returns the first boundary at or past a position, or else the end.
 func scanTo(ctx context.Context, r Rendering, at boundary, c cursor, position int64) (boundary, error) {
-	var text []byte
+	var m measurer
 	for {
 		items, err := c.next(ctx)
 		if len(items) == 0 {
 			return at, err
 		}
 		for i := range items {
-			if text, err = r.render(text[:0], &items[i]); err != nil {
+			size, err := m.size(r, &items[i])
+			if err != nil {
 				return at, err
 			}
-			if at = (boundary{at.position + int64(len(text)), items[i].LogOffset()}); at.position >= position {
+			if at = (boundary{at.position + size, items[i].LogOffset()}); at.position >= position {
 				return at, nil
 			}
 		}
 	}
 }
 
-func (t *seekTable) size(context.Context) (size int64, stale bool, err error) {
+func (t *seekTable) furthestSeen() boundary {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if !t.sawEnd {
-		return 0, false, nil
-	}
-	return t.furthest.position, true, nil
+	return t.seen
+}
+
+func (t *seekTable) hasSeenEnd() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.sawEnd
 }

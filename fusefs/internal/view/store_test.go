@@ -175,7 +175,18 @@ func (s *store) withoutExtents() backend.Reader {
 // messages returns the lines of the first queue, read through b.
 func (s *store) messages(b backend.Reader) *Stream {
 	s.t.Helper()
-	stream, err := NewQueueLines(s.t.Context(), b, queue(0))
+	if b.Capabilities().Extents != nil {
+		return s.exact(Queue(b, queue(0), Range{}), Lines)
+	}
+	stream := NewStream(Queue(b, queue(0), Range{}), Lines)
+	check(s.t, stream.Start(s.t.Context()))
+	return stream
+}
+
+// exact returns a selection from a new Cache.
+func (s *store) exact(selection Selection, r Rendering) *Stream {
+	s.t.Helper()
+	stream, err := NewCache(nil).Stream(s.t.Context(), "", selection, r)
 	check(s.t, err)
 	return stream
 }

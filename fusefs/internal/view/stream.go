@@ -2,11 +2,10 @@ package view
 
 import (
 	"context"
-	"errors"
-	"math"
+	"sync/atomic"
 
 	"mqfs/backend"
-	"mqfs/fusefs/internal/budget"
+	"mqfs/backend/render"
 	"mqfs/layout"
 )
 
@@ -18,6 +17,18 @@ type Stream struct {
 	source
 	rendering Rendering
 	locator   locator
+	table     *seekTable // which is the locator, or a part of it
+
+	// Identity is set if the stream is exact: it has a size before it has been read.
+	Identity
+	exact  bool
+	newest atomic.Int64 // see ModTime
+}
+
+// Identity tells the streams of one selection apart. Two that have the same one have the same bytes at the same positions.
+type Identity struct {
+	Epoch      backend.Epoch // 0 for a selection that spans topics
+	Generation int64
 }
 
 // boundary is a point between two of a stream's messages.
@@ -26,70 +37,66 @@ type boundary struct {
 	previous layout.LogOffset // of the message before it
 }
 
-// locator knows where in a stream its messages lie. It is an extentLocator
+// locator knows where in a stream its messages lie. It is a keptLocator
 // where the back end keeps those positions, and otherwise a seekTable.
 type locator interface {
 	// locate returns a new cursor, which stands at or shortly before a position.
 	locate(ctx context.Context, position int64) (boundary, cursor, error)
 	// reached is told where a reader's cursor stands, and whether that is the end.
 	reached(at boundary, c cursor, end bool)
-	// checkUnmoved fails if a deletion has moved the messages that follow a boundary.
-	// c stands at that boundary, and may be advanced.
-	checkUnmoved(ctx context.Context, at boundary, c cursor) error
-	// size returns the stream's size or, if stale is set, the position at which a reader last found its end.
-	size(ctx context.Context) (size int64, stale bool, err error)
-	// bookmark is Stream.Bookmark.
-	bookmark(position int64, last *Revision) *Bookmark
 }
 
-// NewStream returns a selection as a file. Where it starts is fixed by the first read.
+// NewStream returns a selection as a file. Where it starts is fixed by the first read, or by Start.
 func NewStream(s Selection, r Rendering) *Stream {
-	return &Stream{s.readsFrom(), r, &seekTable{selection: s, rendering: r, spacing: minSpacing}}
+	t := newSeekTable(s, r)
+	return &Stream{source: s.readsFrom(), rendering: r, locator: t, table: t}
 }
 
-// NewQueue returns a queue from its oldest live message on, in any rendering. Where it starts is fixed at once.
-func NewQueue(ctx context.Context, b backend.Reader, q backend.Queue, r Rendering) (*Stream, error) {
-	s := NewStream(Queue(b, q, Range{}), r)
-	if _, _, err := s.locator.locate(ctx, 0); err != nil {
+// Start fixes where the stream starts.
+func (s *Stream) Start(ctx context.Context) error {
+	_, _, err := s.locator.locate(ctx, 0)
+	return err
+}
+
+// newKeptStream returns an exact stream that has started, in which any seek costs about the same.
+func newKeptStream(ctx context.Context, selection Selection, r Rendering) (*Stream, error) {
+	s := NewStream(selection, r)
+	kept := newKeptLocator(s.table)
+	kept.intactAt, kept.hasIntact = s.backend.Deletions(), true
+	_, c, err := s.table.locate(ctx, 0)
+	if err != nil {
 		return nil, err
 	}
-	return s, nil
+	s.locator, s.exact = kept, true
+	for _, span := range c.(spanCursor).started() {
+		s.Epoch = span.Epoch
+		s.Generation += filterOf(selection).front(span, backend.QueueInfo{First: span.From})
+	}
+	if r.form == render.Lines { // which costs little, and lets a reader seek past whatever is deleted next
+		_, err = s.Size(ctx)
+	}
+	return s, err
 }
 
-// NewQueueLines is NewQueue for Lines. If the back end offers Extents, the size is always exact and any seek costs the same.
-func NewQueueLines(ctx context.Context, b backend.Reader, q backend.Queue) (*Stream, error) {
-	if s := newSource(b); s.can.Extents != nil {
-		origin, err := s.can.Extents.Extent(ctx, q)
-		if err == nil {
-			return &Stream{s, Lines, newExtentLocator(s, origin)}, nil
-		}
-		// What lies before damage can be read even if the whole cannot be sized.
-		if !unreadable(err) {
-			return nil, err
-		}
-	}
-	return NewQueue(ctx, b, q, Lines)
-}
+// Exact reports whether the stream has its size and Identity from the start.
+func (s *Stream) Exact() bool { return s.exact }
 
-// Size returns the exact size, or 0 if that is not known until a reader has
-// reached the end. From then on each call reads what has been added. A file
-// stops growing at a message that cannot be read, and when its topic is deleted.
-func (s *Stream) Size(ctx context.Context) (int64, error) {
-	size, stale, err := s.locator.size(ctx)
-	if !stale {
-		return size, err
+// nextBatch is the next of a cursor at a boundary, which fails rather than let a deletion move the messages.
+// It returns the cursor to go on with.
+func (s *Stream) nextBatch(ctx context.Context, at boundary, c cursor) ([]backend.Item, cursor, error) {
+	if !c.skipsDeleted() {
+		items, err := c.next(ctx)
+		return items, c, err
 	}
-	r, turn := s.Open(), budget.NewTurn(ctx)
-	defer turn.End()
-	switch err := r.fill(turn, math.MaxInt64, 1); {
-	case errors.Is(err, backend.ErrUnavailable) || errors.Is(err, backend.ErrDenied):
-		// The old size stands, or tail -f would take the file for truncated and print all of it again.
-	case err != nil && !unreadable(err) && !errors.Is(err, backend.ErrPartial):
-		return 0, err
-	default:
-		size = r.end()
+	before := c.clone()
+	items, err := c.next(ctx)
+	if err == nil {
+		err = s.table.checkUnmoved(ctx, at, before.clone())
 	}
-	return int64(len(s.rendering.header)) + size, nil
+	if err != nil {
+		return nil, before, err
+	}
+	return items, c, nil
 }
 
 // Open returns a reader with its own buffers. The caller must Close it.

@@ -49,6 +49,8 @@ func TestAnyReadMatchesTheConcatenation(t *testing.T) {
 		{"offset to time", NewStream(Queue(s, queue(0), s.span("7..2026-12-25T13:00")), Lines), func(m message) bool { return inQueue(m) && m.offset >= 7 && m.stored.Hour() == 12 }},
 		{"queue by time", NewStream(Queue(s, queue(0), hour), Lines), func(m message) bool { return inQueue(m) && inHour(m) }},
 		{"topic", NewStream(Topic(s, "t", Range{}), Lines), every},
+		{"kept topic", s.exact(Topic(s, "t", Range{}), Lines), every},
+		{"kept offsets", s.exact(Queue(s, queue(0), s.span("7..1200")), Lines), func(m message) bool { return inQueue(m) && m.offset >= 7 && m.offset <= 1200 }},
 		{"topic by time", NewStream(Topic(s, "t", hour), Lines), inHour},
 		{"tag", NewStream(Tag(s, "t", "Aa"), Lines), func(m message) bool { return m.tag == "Aa" }},
 		{"key", NewStream(Key(s, "t", "Aa"), Lines), func(m message) bool { return m.key == "Aa" }},
@@ -98,6 +100,7 @@ func wholeViews(s *store) map[string]*Stream {
 		"messages": s.messages(s),
 		"queue":    s.messages(s.withoutExtents()),
 		"topic":    NewStream(Topic(s, "t", Range{}), Lines),
+		"kept":     s.exact(Topic(s, "t", Range{}), Lines),
 		"tag":      NewStream(Tag(s, "t", "k"), Lines),
 		"key":      NewStream(Key(s, "t", "k"), Lines),
 	}

@@ -1,0 +1,5 @@
+//go:build !amd64
+
+package render
+
+func findEscapes(text []byte) escapes { return findEscapesByTable(text) }

@@ -1,0 +1,91 @@
+package view
+
+import (
+	"context"
+	"errors"
+
+	"mqfs/backend"
+	"mqfs/fusefs/internal/budget"
+)
+
+// A version is what decides where a selection's bytes lie at one moment. While it stays the same, they only grow.
+type version struct {
+	Epoch backend.Epoch
+	// Deleted counts the deleted messages of the selection's queues.
+	Deleted int64
+	// Front grows whenever the selection may have lost messages, and is 0 if it surely has not.
+	Front int64
+}
+
+// versionOf asks the back end. That of a key in any topic is found by frontOfKey.
+func versionOf(ctx context.Context, s Selection) (v version, err error) {
+	var infos []backend.QueueInfo
+	b := s.readsFrom().backend
+	switch s := s.(type) {
+	case queueSelection:
+		infos = make([]backend.QueueInfo, 1)
+		infos[0], err = b.Queue(ctx, s.queue)
+	case topicSelection:
+		infos, err = b.Queues(ctx, s.topic)
+	case keySelection:
+		if s.query.Topic != "" {
+			infos, err = b.Queues(ctx, s.query.Topic)
+		}
+	}
+	f := filterOf(s)
+	if f == nil {
+		f = &filter{}
+	}
+	for i := 0; i < len(infos) && err == nil; i++ {
+		var span backend.Span
+		span, err = f.span(ctx, b, infos[i])
+		v.Epoch, v.Deleted, v.Front = infos[i].Epoch, v.Deleted+int64(infos[i].First), v.Front+f.front(span, infos[i])
+	}
+	return v, err
+}
+
+// front is one queue's share of version.Front.
+func (f *filter) front(span backend.Span, info backend.QueueInfo) int64 {
+	switch r := f.within; {
+	case r.from.kind == byOffset:
+		return max(int64(min(span.From, span.To))-r.from.value, 0)
+	case r.startMoves || span.From == info.First:
+		return int64(min(span.From, span.To))
+	}
+	return 0 // an earlier message is still there
+}
+
+func isKeyInAnyTopic(s Selection) bool {
+	key, ok := s.(keySelection)
+	return ok && key.query.Topic == ""
+}
+
+// frontOfKey stands in for the Front of a key in any topic, as there are too many queues to ask: it is where its first message lies.
+func frontOfKey(ctx context.Context, s Selection) (int64, error) {
+	turn := budget.NewTurn(ctx)
+	defer turn.End()
+	c := keyCursor{keySelection: s.(keySelection), skims: true}
+	switch items, err := c.next(turn); {
+	case len(items) > 0:
+		return int64(items[0].LogOffset()), nil
+	case unreadable(err) || errors.Is(err, backend.ErrPartial):
+		return 0, nil
+	default:
+		return 0, err
+	}
+}
+
+// frontIsCertain reports whether a new Front always means that the selection has lost messages.
+func frontIsCertain(s Selection) bool {
+	f := filterOf(s)
+	return f != nil && (f.passesAll() || f.within.startMoves)
+}
+
+// outlastsVersion reports whether a selection that was made earlier still finds all that a new one of its version would.
+// The end of 2h..1h moves with the time, and a broker may add an old message to its Index late.
+func outlastsVersion(s Selection) bool {
+	if f := filterOf(s); f != nil {
+		return !f.within.endMoves
+	}
+	return !s.readsFrom().can.Networked
+}
