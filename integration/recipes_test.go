@@ -23,6 +23,14 @@ var recipes = map[string]struct{ script, want string }{
 		for f in reports/*.csv; do zcat "$f.gz" | cmp - "$f"; done
 		grep -c missing complaints; cat mq/groups/workers/jobs/lag; ls mq/groups/workers/jobs/claimed`,
 		"1\n1\n"},
+	"A consumer of a spool folder": {`step 1; in=mq/topics/invoices/inbox; echo '<total>7</total>' > $in/good.xml; echo torn > $in/bad.xml
+		step 2; cat mq/topics/%DLQ%erp/keys/bad.xml
+		step 3; echo more > $in/next.xml; mkdir spool/imported; mv spool/next.xml spool/imported/
+		cat mq/groups/erp/invoices/lag; find spool/ -type f`,
+		"<total>7</total>\ntorn\n0\n"},
+	"A scanner that writes page by page": {`step 1; cd mq/topics/scans; ls inbox; wc -c < messages
+		echo 0 > settings/quiet; until test -e queues/0/at/0; do sleep 0.05; done; cat queues/0/at/0`,
+		"letter.txt\n0\npage one\npage two\n"},
 	"An SFTP drop": {`server=$(ls /usr/lib/openssh/sftp-server /usr/libexec/{openssh/,}sftp-server /usr/lib/ssh/sftp-server 2> /dev/null | head -n 1) || true
 		sftp() { command sftp -D "${server:?}" "${@:1:$#-1}"; } # the server's own program stands in for the host
 		head -c 300000 /dev/urandom > invoice-7.xml; echo >> invoice-7.xml
@@ -42,11 +50,13 @@ var recipes = map[string]struct{ script, want string }{
 		mv mq/topics/orders/queues/1/messages moved; grep cake moved; test -z "$(cat mq/topics/orders/queues/1/messages)"`,
 		"<order/>\n0\ncake\n"},
 	"tar": {orders + `mkdir -p in/may; echo one > in/may/1; tar -cf batch.tar -C in may
-		step 1; cat mq/keys/may%2F1; step 2; zcat orders.jsonl.gz | jq -r .body
-		mkdir restored; tar -xf store.tar.gz -C restored; mqfs mount --daemon --store restored/store again > /dev/null
+		step 1; cat mq/keys/may%2F1; step 2; tar -xzf orders.tar.gz; jq -r .body orders/queues/*/messages | sort
+		step 3; mkdir restored; tar -xf store.tar.gz -C restored; mqfs mount --daemon --store restored/store again > /dev/null
 		cat again/topics/orders/messages; mqfs unmount again > /dev/null`,
-		"one\ntea\ncake\none\n\ntea\ncake\none\n"},
-	"rsync": {orders + `mkdir outgoing; echo one > outgoing/a; step 1; step 1; cat mq/keys/a; ls outgoing`, "one\n"},
+		"one\n\ncake\none\ntea\ntea\ncake\none\n"},
+	"rsync": {orders + `mkdir outgoing; echo one > outgoing/a; step 1; step 1; cat mq/keys/a; ls outgoing
+		step 2; cat incoming/a mq/groups/billing/orders/lag`,
+		"one\none\n0\n"},
 	"tail -F": {`mkdir mq/topics/orders; queue=mq/topics/orders/queues/0; seq 2 > $queue/append
 		seen() { until grep -qsx $1 out; do sleep 0.05; done; }
 		bash -c "exec $(cat step1)" > out 2> /dev/null & trap "kill $!" EXIT
