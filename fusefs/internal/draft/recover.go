@@ -1,6 +1,7 @@
 package draft
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -113,9 +114,9 @@ func (r *recovery) reconcile(d *Draft, to *producer.Destination) (keep bool, err
 
 // held returns those of the rows that have a location.
 func (r *recovery) held(ids []string) (held []Held) {
-	usedMarkers := map[uint64]bool{}
+	byMarker := map[uint64]row{}
 	for _, saved := range r.rows {
-		usedMarkers[saved.Marker] = true
+		byMarker[saved.Marker] = saved
 	}
 	for _, id := range ids {
 		saved := r.rows[id]
@@ -123,7 +124,10 @@ func (r *recovery) held(ids []string) (held []Held) {
 			continue
 		}
 		h := Held{Location: *saved.Location, To: r.store.destinationOf(saved)}
-		h.Holds.Unpaired = h.Holds.Unpaired && !usedMarkers[h.Serial]
+		// A crash may have come between the rows of a file and of the marker that it has used up, unless that has been renamed since.
+		if file, ok := byMarker[h.Serial]; ok && saved.Order < file.Order && bytes.HasPrefix(h.Name, file.Path[bytes.LastIndexByte(file.Path, '/')+1:]) {
+			h.Holds.Unpaired = false
+		}
 		if !h.Folder {
 			h.Draft = r.store.draftOf(id, saved)
 			h.Draft.reserveAll()

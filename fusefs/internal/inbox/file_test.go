@@ -9,7 +9,6 @@ import (
 	"sync"
 	"syscall"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"mqfs/backend"
@@ -169,16 +168,15 @@ func TestInboxFailureOfEachCall(t *testing.T) {
 }
 
 func TestPublishedNameLingers(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		r := newRig(t, Mode{})
-		r.dropFile("a", "one")
-		time.Sleep(lingerFor - time.Millisecond)
-		r.rename("a", "b")
-		Equal(t, r.node("b").Stat(0).Size, 3)
-		time.Sleep(time.Millisecond)
-		Equal(t, r.node("b") == nil && len(r.set.names.lingering.files) == 0, true)
-		Equal(t, r.state(), map[string]string{"@a": "one"})
-	})
+	r := newRig(t, Mode{})
+	r.dropFile("a", "one")
+	r.wait(lingerFor - time.Millisecond)
+	r.rename("a", "b")
+	Mentions(t, r.notices, "topics/t/inbox/a: the file had become a message")
+	Equal(t, r.node("b").Stat(0).Size, 3)
+	r.wait(time.Millisecond)
+	Equal(t, r.node("b") == nil && len(r.set.names.lingering.files) == 0, true)
+	Equal(t, r.state(), map[string]string{"@a": "one"})
 }
 
 func TestHeldFilesKeepWithinTheirMemory(t *testing.T) {

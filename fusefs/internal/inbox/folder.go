@@ -245,9 +245,6 @@ func (n *Node) move(folder *Node, name string) (changed []*Node, err error) {
 	n.unlink()
 	n.link(folder, name)
 	n.holds = holds
-	if n.inode.writers == 0 {
-		n.inode.progress = progress{} // whoever renames a file takes it for whole
-	}
 	moved := n.subtree()
 	sortByPath(moved) // files go out in that order, which also puts each before its marker
 	for _, m := range moved {
@@ -263,6 +260,9 @@ func (n *Node) move(folder *Node, name string) (changed []*Node, err error) {
 		}
 	} else {
 		changed = n.releasePair()
+	}
+	if n.linked() && n.inode.accept() {
+		changed = append(changed, n.inode.files...)
 	}
 	switch {
 	case old == nil:

@@ -26,7 +26,7 @@ type inode struct {
 	rested   bool   // it has been closed and left to rest, so it has bytes that must not go with a refused write
 }
 
-// The methods below need mu, and the first three names.mu as well.
+// The methods below need mu, and the first four names.mu as well.
 
 func (i *inode) join(n *Node) { n.inode, i.files = i, append(i.files, n) }
 
@@ -43,6 +43,15 @@ func (i *inode) endWriting() (unfinished bool) {
 	}
 	i.err = nil // a file that is still there can be opened again
 	return i.progress.end()
+}
+
+// accept is for a rename or a link, whose caller takes a closed file for whole. It reports whether that was in doubt.
+func (i *inode) accept() bool {
+	doubted := i.writers == 0 && i.progress.unfinished(false)
+	if doubted {
+		i.progress = progress{}
+	}
+	return doubted
 }
 
 // with returns the unpublished files, and a node of the inode that need not be one of them.
@@ -111,16 +120,16 @@ func (i *inode) change(n *Node, e edit) error {
 }
 
 // fail makes sure that a file which lacks some of its bytes is never published. It removes one that is new.
-// One that had been resting goes on with that if it is as it was, and is otherwise held.
+// One that had been resting goes on with that if it is as it was, and is otherwise held. A published name goes on lingering.
 func (i *inode) fail(cause error) {
-	i.err, i.progress.CutOff = cause, i.progress.CutOff || i.progress.Changed
+	i.err = cause
 	_ = i.each(func(n *Node) error {
 		n.names.mu.Lock()
 		keep := i.rested && !n.removed || n.sent != nil
 		if !keep {
 			n.remove()
 		} else if n.sent == nil {
-			n.size = n.draft.Size()
+			n.size, i.progress.CutOff = n.draft.Size(), i.progress.CutOff || i.progress.Changed
 		}
 		n.names.mu.Unlock()
 		n.keep()

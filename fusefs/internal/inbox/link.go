@@ -67,9 +67,8 @@ func (u User) addLink(call handover.Call, n, folder *Node, name string, maxBody 
 			n.version++
 			changed = append(changed, n) // first, so that a crash never leaves two messages
 		}
-		if i.opens++; i.writers == 0 {
-			i.progress = progress{} // whoever links a file takes it for whole
-		}
+		i.opens++
+		i.accept()
 		i.join(link)
 		link.link(folder, name)
 		n.names.resting.restart(link)

@@ -118,7 +118,9 @@ func (n *Node) resumeWaiting() error {
 		}
 	}
 	version := n.version
-	n.review()
+	if n.review(); n.holds.Unpaired != n.draft.Location.Holds.Unpaired { // a marker that its file has used up
+		n.version++
+	}
 	if file, _ := n.markerPair(); file != nil || n.version != version {
 		return update(true, n.releasePair()...)
 	}

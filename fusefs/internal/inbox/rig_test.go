@@ -6,6 +6,7 @@ import (
 	"path"
 	"strings"
 	"testing"
+	"time"
 
 	"go.uber.org/goleak"
 
@@ -23,6 +24,7 @@ type rig struct {
 	set      *Set
 	settings *settings.Store
 	notices  []string
+	skipped  time.Duration // how far the clock is ahead
 }
 
 // dying is a thread that has been killed.
@@ -33,7 +35,26 @@ func newRig(t testing.TB, m Mode) *rig { return (&rig{Rig: NewRig(t, m)}).start(
 // openStore is the part of a restart that comes before start.
 func openStore(t testing.TB, disk *memfs.FS, m Mode) *rig { return &rig{Rig: OpenRig(t, disk, m)} }
 
-func (r *rig) restart(disk *memfs.FS) *rig { return openStore(r.T, disk, r.Mode).start() }
+func (r *rig) restart(disk *memfs.FS) *rig {
+	next := openStore(r.T, disk, r.Mode)
+	next.skipped = r.skipped
+	return next.start()
+}
+
+func (r *rig) now() time.Time { return time.Unix(1_800_000_000, 0).Add(r.skipped) }
+
+// wait lets time pass, and publishes what has rested.
+func (r *rig) wait(d time.Duration) {
+	r.skipped += d
+	r.set.PublishRested()
+}
+
+// configure durably changes a setting of the first topic.
+func (r *rig) configure(name, value string) {
+	r.T.Helper()
+	Must(r.T, r.settings.Set(settings.Scope{Topic: First.Topic, Epoch: r.node(".").inbox.Epoch}, name, []byte(value)))
+	Must(r.T, r.settings.Sync())
+}
 
 func (r *rig) start() *rig {
 	r.T.Helper()
@@ -42,7 +63,7 @@ func (r *rig) start() *rig {
 	r.settings, err = settings.Open(&r.State, false, settings.Defaults(nil, r.Mode.Marker))
 	Must(r.T, err)
 	r.set = NewSet(Config{
-		Producer: r.Producer, Drafts: r.Drafts, Async: r.Mode.Async, Settings: r.settings, Report: r.Report,
+		Producer: r.Producer, Drafts: r.Drafts, Async: r.Mode.Async, Settings: r.settings, Report: r.Report, Now: r.now,
 		Notice: func(path, cause, _ string) { r.notices = append(r.notices, path+": "+cause) },
 		Died:   func(thread uint32) bool { return thread == dying },
 	})
