@@ -3,6 +3,7 @@ package fusefs
 import (
 	"fmt"
 	"maps"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -97,6 +98,52 @@ func unlink(dir, name string) step {
 	return step{name: "unlink " + name, do: func(k *kernel) fuse.Status { return k.Unlink(nil, new(k.header(dir)), name) }}
 }
 
+func link(path, toDir, to string) step {
+	return step{name: "link " + path, do: func(k *kernel) fuse.Status {
+		return k.Link(nil, &fuse.LinkIn{InHeader: k.header(toDir), Oldnodeid: k.walk(path).ID}, to, new(fuse.EntryOut))
+	}}
+}
+
+func setAttr(path, file string, change fuse.SetAttrInCommon) step {
+	return step{name: "change " + path, do: func(k *kernel) fuse.Status {
+		change.InHeader, change.Fh = k.header(path), k.handles[file]
+		return k.SetAttr(nil, &fuse.SetAttrIn{SetAttrInCommon: change}, new(fuse.AttrOut))
+	}}
+}
+
+func writeAt(file string, off uint64, text string, flags uint32) step {
+	return step{name: fmt.Sprintf("write %.20q to %s", text, file), do: func(k *kernel) fuse.Status {
+		_, status := k.Write(nil, &fuse.WriteIn{InHeader: fuse.InHeader{Unique: k.unique}, Fh: k.handles[file], Offset: off, WriteFlags: flags}, []byte(text))
+		return status
+	}}
+}
+
+// refused is a step that has to fail with an errno.
+func refused(want syscall.Errno, s step) step {
+	return step{name: s.name, do: func(k *kernel) fuse.Status {
+		if s.do(k) != fuse.Status(want) {
+			return fuse.EINVAL
+		}
+		return fuse.OK
+	}}
+}
+
+func drop(file, text string) []step {
+	return []step{create(file, inboxOfT), write(file, text), flush(file), release(file)}
+}
+
+func set(name, value string) []step {
+	return []step{open(name, "topics/t/settings/"+name, syscall.O_WRONLY|syscall.O_TRUNC), write(name, value+"\n"), flush(name), release(name)}
+}
+
+// endRests is no request, but what a worker does in the background.
+var endRests = append(set("quiet", "0"), step{name: "publish what has rested", do: func(k *kernel) fuse.Status {
+	k.services.Ingest.Inboxes.PublishRested()
+	return fuse.OK
+}})
+
+const inboxOfT = "topics/t/inbox"
+
 func pendingName(offset int64) string { return "0-" + layout.FileName(offset) }
 
 // stories are what programs do, with what the files hold at the end. All start with the topics t and u, and a group in t.
@@ -137,6 +184,39 @@ var stories = map[string]struct {
 			rename("topics/t/inbox/f", "b", "topics/t/inbox", "b"), unlink("topics/t/inbox", "f"), write("b", "1"), flush("b"), release("b"),
 		},
 		want: map[string]string{"topics/t/at/all": "a12\nb1\n", "topics/t/inbox": ""},
+	},
+	"resting files": {
+		steps: slices.Concat(set("quiet", "1h"), drop("a", "1"), []step{
+			open("a", inboxOfT+"/a", syscall.O_WRONLY), write("a", "2"), flush("a"), release("a"),
+			open("a", inboxOfT+"/a", syscall.O_WRONLY|syscall.O_TRUNC), write("a", "3"), flush("a"), release("a"),
+			rename("groups/g/t/pending", pendingName(0)+"-a", inboxOfT, "b"), rename(inboxOfT, "b", inboxOfT, "a"),
+		}, drop("sedAbC123", "4"), []step{unlink(inboxOfT, "sedAbC123")}, endRests),
+		want: map[string]string{"topics/t/at/all": "12\n3\n4\n12\n", inboxOfT: ""},
+	},
+	"links": {
+		steps: slices.Concat(drop("a.tmp", "1"), []step{
+			link(inboxOfT+"/a.tmp", inboxOfT, "a"), unlink(inboxOfT, "a.tmp"),
+			create("b.writing", inboxOfT), write("b.writing", "2"), link(inboxOfT+"/b.writing", inboxOfT, "b"),
+			write("b.writing", "3"), flush("b.writing"), release("b.writing"),
+		}),
+		want: map[string]string{"topics/t/at/all": "1\n23\n", inboxOfT: "b.writing", inboxOfT + "/b.writing": "23"},
+	},
+	"lingering names": {
+		steps: slices.Concat(set("marker", ".done"), drop("a", "first"), drop("a.done", ""), drop("a", "second"), []step{
+			setAttr(inboxOfT+"/a.done", "", fuse.SetAttrInCommon{Valid: fuse.FATTR_MTIME, Mtime: 1}),
+		}, set("marker", "off"), []step{
+			open("r", inboxOfT+"/a", syscall.O_RDWR), read("r", 3), refused(syscall.EPERM, writeAt("r", 6, "more", 0)), read("r", 3), release("r"),
+		}),
+		want: map[string]string{"topics/t/at/all": "first\nsecond\n", inboxOfT: ""},
+		read: "second",
+	},
+	"files that are sized first": {
+		steps: []step{
+			create("a", inboxOfT), setAttr(inboxOfT+"/a", "a", fuse.SetAttrInCommon{Valid: fuse.FATTR_SIZE | fuse.FATTR_FH, Size: 4}), flush("a"),
+			create("b", inboxOfT), setAttr(inboxOfT+"/b", "b", fuse.SetAttrInCommon{Valid: fuse.FATTR_SIZE | fuse.FATTR_FH, Size: 4}), flush("b"),
+			writeAt("a", 0, "full", fuse.WRITE_CACHE), release("a"), writeAt("b", 0, "ha", fuse.WRITE_CACHE), release("b"),
+		},
+		want: map[string]string{"topics/t/at/all": "full\n", inboxOfT: "b"},
 	},
 	"rewind": {
 		steps: []step{
@@ -226,6 +306,7 @@ func TestARequestTakesEffectOnceWhereverTheWorkerDies(t *testing.T) {
 						return nil
 					})
 					play(first, i, "not killed")
+					synctest.Wait()
 					disk.SetFault(nil)
 					kill("the answer")
 				}

@@ -20,17 +20,23 @@ func (u User) Create(folder *Node, name string, flags int, attr Attr) (*Handle, 
 	if err := c.Producer.AddWriter(); err != nil {
 		return nil, err
 	}
-	file, replaced, changed, err := u.create(folder, name, flags, attr)
+	o, err := u.create(folder, name, flags, attr)
 	if err != nil {
 		c.Producer.RemoveWriter()
 		return nil, err
 	}
-	if replaced.needsUpdate() {
-		changed = append([]*Node{replaced}, changed...)
+	file, changed := o.file, o.changed
+	if o.replaced.needsUpdate() {
+		changed = append([]*Node{o.replaced}, changed...)
+	}
+	if flags&os.O_RDWR != 0 {
+		file.inode.mu.Lock()
+		file.inode.progress.Mappable = true
+		file.inode.mu.Unlock()
 	}
 	file.lockAndKeep()
 	h := &Handle{file: file, writes: true}
-	if err = update(!c.Async, changed...); err == nil && flags&os.O_TRUNC != 0 {
+	if err = update(!c.Async, changed...); err == nil && o.existed && flags&os.O_TRUNC != 0 {
 		err = h.Truncate(0)
 	}
 	if err != nil {
@@ -42,42 +48,51 @@ func (u User) Create(folder *Node, name string, flags int, attr Attr) (*Handle, 
 	return h, nil
 }
 
-// create is the part of Create under names.mu. It also returns the file that has lost the name, and other nodes to update.
-func (u User) create(folder *Node, name string, flags int, attr Attr) (file, replaced *Node, changed []*Node, err error) {
+// An opening is what a Create has done to the names.
+type opening struct {
+	file     *Node
+	existed  bool
+	replaced *Node   // the file that has lost the name
+	changed  []*Node // others to update
+}
+
+// create is the part of Create under names.mu.
+func (u User) create(folder *Node, name string, flags int, attr Attr) (opening, error) {
 	names := folder.names
 	names.mu.Lock()
 	defer names.mu.Unlock()
 	if err := u.mayTake(folder, name); err != nil {
-		return nil, nil, nil, err
+		return opening{}, err
 	}
 	old, truncates := folder.find(name), flags&os.O_TRUNC != 0
 	switch {
 	case old == nil:
 	case old.folder:
-		return nil, nil, nil, errIsFolder
+		return opening{}, errIsFolder
 	case old.published():
 	case flags&os.O_EXCL != 0:
-		return nil, nil, nil, errTaken
+		return opening{}, errTaken
 	case !truncates && (old.inode.opens > 0 || old.stays), old.inode.opens == 0 && old.held() && old.inode.links == 1:
 		if err := u.mayAlter(old); err != nil {
-			return nil, nil, nil, err
+			return opening{}, err
 		}
-		if changed, err = old.markAgain(u); err != nil {
-			return nil, nil, nil, err
+		changed, err := old.markAgain(u)
+		if err != nil {
+			return opening{}, err
 		}
-		old.inode.opens++
-		old.inode.writers++
+		old.addOpen(true)
 		old.writer = u.Thread
-		return old, nil, changed, nil
+		return opening{file: old, existed: true, changed: changed}, nil
 	}
 	if err := folder.checkRoom(); err != nil {
-		return nil, nil, nil, err
+		return opening{}, err
 	}
-	file = folder.newNode(false, attr)
-	file.draft, file.holds, file.writer = folder.config.Drafts.New(), folder.rules().holdsOf(folder, name, false), u.Thread
+	file := folder.newNode(false, attr)
+	file.draft, file.holds, file.writer = folder.config.Drafts.New(), folder.rules().holdsOf(file, folder, name), u.Thread
 	i := file.inode // which nobody else can reach yet
 	i.join(file)
-	i.opens, i.writers, i.progress = 1, 1, progress{Changed: true, Blank: flags&os.O_RDWR != 0}
+	file.addOpen(true)
+	i.progress = progress{Changed: true, Blank: flags&os.O_RDWR != 0}
 	switch keeps := flags&(os.O_TRUNC|os.O_EXCL) == 0; {
 	case keeps && old == nil:
 		i.progress.LastSize = names.lingering.lastSize(folder, name)
@@ -94,12 +109,13 @@ func (u User) create(folder *Node, name string, flags int, attr Attr) (file, rep
 	}
 	file.link(folder, name)
 	names.resting.restart(file)
+	o := opening{file: file, replaced: old}
 	// A file that finds its marker waiting uses it up only once it is whole.
 	if _, marker := file.markerPair(); marker == file {
-		changed = file.releasePair()
+		o.changed = file.releasePair()
 	}
 	file.review()
-	return file, old, changed, nil
+	return o, nil
 }
 
 // needsUpdate reports whether a file that has just lost its name has to be published or saved anew. It may be nil.
@@ -121,7 +137,7 @@ func (u User) Open(n *Node, flags int) (*Handle, error) {
 	folder, name, attr := n.parent, n.name, n.attr
 	reads := flags&(os.O_WRONLY|os.O_RDWR|os.O_TRUNC) == 0
 	if reads {
-		n.inode.opens++
+		n.addOpen(false)
 	}
 	n.names.mu.Unlock()
 	if reads {
@@ -163,8 +179,7 @@ func (n *Node) Truncate(size int64) error {
 		return err
 	}
 	n.names.mu.Lock()
-	n.inode.opens++
-	n.inode.writers++
+	n.addOpen(true)
 	alone := n.inode.writers == 1
 	n.names.mu.Unlock()
 	h, ctx := &Handle{file: n, writes: true}, context.Background()
@@ -180,7 +195,11 @@ func (n *Node) SetAttr(change func(*Attr)) error {
 	n.inode.mu.Lock()
 	defer n.inode.mu.Unlock()
 	var first error
-	for _, link := range n.inode.with(n) {
+	links := []*Node{n}
+	if n.draft != nil { // anyone may change a published name
+		links = n.inode.files
+	}
+	for _, link := range links {
 		first = cmp.Or(first, n.names.locked(func() error {
 			change(&link.attr)
 			switch {

@@ -172,7 +172,7 @@ func TestPublishedNameLingers(t *testing.T) {
 	r.dropFile("a", "one")
 	r.wait(lingerFor - time.Millisecond)
 	r.rename("a", "b")
-	Mentions(t, r.notices, "topics/t/inbox/a: the file had become a message")
+	Mentions(t, r.notices, "topics/t/inbox/a: the file had been published")
 	Equal(t, r.node("b").Stat(0).Size, 3)
 	r.wait(time.Millisecond)
 	Equal(t, r.node("b") == nil && len(r.set.names.lingering.files) == 0, true)

@@ -117,7 +117,7 @@ func (n *Node) Mkdir(name string, attr Attr) error {
 		if err := n.checkRoom(); err != nil {
 			return err
 		}
-		folder.holds = n.rules().holdsOf(n, name, true)
+		folder.holds = n.rules().holdsOf(folder, n, name)
 		if err := folder.saveFolder(n, name, folder.holds); err != nil {
 			return err
 		}
@@ -196,7 +196,7 @@ func (u User) Rename(n, folder *Node, name string) error {
 		if err := u.mayMove(n, folder, name); err != nil {
 			return err
 		}
-		if n.published() && n.size > 0 {
+		if n.published() {
 			late = n.address().path()
 		}
 		changed, err = n.move(folder, name)
@@ -230,7 +230,7 @@ func (n *Node) move(folder *Node, name string) (changed []*Node, err error) {
 		return nil, errNotEmpty
 	}
 	from, rules := n.rules(), folder.rules()
-	holds := rules.holdsOf(folder, name, n.folder)
+	holds := rules.holdsOf(n, folder, name)
 	if n.folder {
 		if err := n.checkMove(folder, name); err != nil {
 			return nil, err

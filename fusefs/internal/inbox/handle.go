@@ -195,6 +195,7 @@ func (h *Handle) release(open uint64) error {
 			unfinished = i.endWriting() && n.linked() && !n.held()
 		}
 	}
+	n.opens--
 	i.opens--
 	for _, link := range links {
 		if open != 0 {

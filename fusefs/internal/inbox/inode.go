@@ -36,13 +36,19 @@ func (i *inode) leave(n *Node) {
 
 // endWriting is for the last close by a writer. It reports whether that has left the file unfinished.
 func (i *inode) endWriting() (unfinished bool) {
+	changed := i.progress.Changed
+	unfinished = i.progress.end()
 	for _, n := range i.files {
-		if i.progress.Changed {
+		if changed {
 			n.names.resting.restart(n)
+		}
+		if n.holds.Unfinished != unfinished { // at once, since it decides whether replacing the file loses it
+			n.holds.Unfinished = unfinished
+			n.version++
 		}
 	}
 	i.err = nil // a file that is still there can be opened again
-	return i.progress.end()
+	return unfinished && changed
 }
 
 // accept is for a rename or a link, whose caller takes a closed file for whole. It reports whether that was in doubt.
@@ -50,6 +56,10 @@ func (i *inode) accept() bool {
 	doubted := i.writers == 0 && i.progress.unfinished(false)
 	if doubted {
 		i.progress = progress{}
+		for _, n := range i.files {
+			n.holds.Unfinished = false
+			n.version++
+		}
 	}
 	return doubted
 }

@@ -54,7 +54,7 @@ func (l *lingerList) expire() {
 		if len(l.files) <= maxLingering && now.Before(oldest.expires) {
 			return
 		}
-		if oldest.unlink(); oldest.inode.opens == 0 {
+		if oldest.unlink(); oldest.opens == 0 {
 			oldest.names.kept.Delete(oldest.serial)
 		}
 		l.files[0], l.files = nil, l.files[1:]
@@ -72,6 +72,6 @@ func (l *lingerList) forget(n *Node) { l.sizes.Remove(entry{n.parent, n.name}) }
 
 // noticeLate is for a file that gets another name after it has been published, as its writer probably meant that one for the key.
 func (c *Config) noticeLate(path, how string) {
-	c.Notice(path, "the file had become a message under this name before it was "+how+", which has changed nothing",
+	c.Notice(path, "the file had been published under this name before it was "+how+", which has changed nothing",
 		"to keep such a file until it has its last name, add a pattern to the topic's settings/hold, or set its settings/quiet")
 }

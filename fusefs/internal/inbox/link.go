@@ -56,18 +56,17 @@ func (u User) addLink(call handover.Call, n, folder *Node, name string, maxBody 
 		link.inode, link.ino, link.attr, link.size, link.sent, link.writer = i, n.ino, n.attr, n.size, n.sent, u.Thread
 		if n.published() {
 			link.link(folder, name)
-			if n.names.lingering.add(link); n.size > 0 {
-				late = n.address().path()
-			}
+			n.names.lingering.add(link)
+			late = n.address().path()
 			return nil
 		}
-		link.holds = folder.rules().holdsOf(folder, name, false)
+		link.holds = folder.rules().holdsOf(n, folder, name)
 		if temporary, _ := n.temporary(); temporary && !n.held() {
 			n.holds.ByName = true
 			n.version++
 			changed = append(changed, n) // first, so that a crash never leaves two messages
 		}
-		i.opens++
+		link.addOpen(false)
 		i.accept()
 		i.join(link)
 		link.link(folder, name)

@@ -42,6 +42,7 @@ type Node struct {
 	rest      rest
 	marker    uint64    // the serial of the marker that released it
 	version   int       // counts the changes to its path, holds and stays
+	opens     int       // those of the inode's opens that were made by this name
 	displaced bool      // it has lost its name, so nothing can hold it any more
 	removed   bool      // it will make no message
 	expires   time.Time // set once it has been published
@@ -142,6 +143,14 @@ func (n *Node) published() bool { return !n.expires.IsZero() }
 func (n *Node) linked() bool { return n.parent != nil && n.parent.children[n.name] == n }
 
 func (n *Node) lingers() bool { return n.parent != nil && n.parent.lingering[n.name] == n }
+
+// addOpen counts an open, which a Handle has to release.
+func (n *Node) addOpen(writes bool) {
+	n.opens++
+	if n.inode.opens++; writes {
+		n.inode.writers++
+	}
+}
 
 // root returns the inbox that a node lies in.
 func (n *Node) root() *Node {

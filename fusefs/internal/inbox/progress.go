@@ -23,8 +23,10 @@ type progress struct {
 	Filled int64
 	// Mapped means that whole pages have come from a mapping, which does not say how much of them was written.
 	Mapped bool
-	// Blank means that the file was made in a way that lets it be mapped, and has had only zeros.
-	// A mapping can outlast the close, or can have failed, and the mount hears of neither.
+	// Mappable means that it has been opened to read and write. A mapping can
+	// outlast the close, or can have failed, and the mount hears of neither.
+	Mappable bool
+	// Blank means that it was made in that way, and has had only zeros.
 	Blank bool
 
 	// Follows means that the writer has opened a published name without truncating it, and may think that its bytes are there.
@@ -69,7 +71,7 @@ func (p *progress) wrote(data []byte, off, size int64) {
 func (p *progress) truncated(to, size int64) {
 	switch {
 	case to == 0:
-		*p = progress{Changed: true, Blank: p.Blank}
+		*p = progress{Changed: true, Mappable: p.Mappable, Blank: p.Blank}
 	case to > size:
 		p.pad(size)
 	case to <= p.Filled:
@@ -88,16 +90,15 @@ func (p *progress) atRisk() bool { return p.Padded || p.Mapped }
 
 // unfinished reports whether a file must not be published as it stands, be that at its last close or after a crash.
 func (p *progress) unfinished(open bool) bool {
-	return p.CutOff || p.Padded && (!p.Closed || p.Blank) || p.Mapped && open && !p.Closed
+	return p.CutOff || p.Padded && (!p.Closed || p.Blank || p.Mappable && open) || p.Mapped && open && !p.Closed
 }
 
-// end is for the last close by a writer. It reports whether the file has now turned out unfinished.
+// end is for the last close by a writer. It reports whether the file is unfinished.
 func (p *progress) end() (unfinished bool) {
-	changed := p.Changed
 	if unfinished = p.unfinished(false); unfinished {
 		*p = cutOffProgress
 	} else {
 		*p = progress{}
 	}
-	return unfinished && changed
+	return unfinished
 }

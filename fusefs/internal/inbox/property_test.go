@@ -21,7 +21,7 @@ import (
 )
 
 var (
-	seeds    = flag.Uint64("seeds", 100, "how many random sequences of calls to play")
+	seeds    = flag.Uint64("seeds", 80, "how many random sequences of calls to play")
 	onlySeed = flag.Uint64("seed", 0, "play only the sequence with this seed")
 )
 

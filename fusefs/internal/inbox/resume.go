@@ -12,7 +12,7 @@ import (
 	"mqfs/fusefs/internal/producer"
 )
 
-// fileState is a file that is open or lingers, for a successor. It overrides the file's row in the journal.
+// fileState is a file that is open, is about to be saved or published, or lingers, for a successor. It overrides the file's row in the journal.
 // All other nodes are whole in the journal.
 type fileState struct {
 	Inbox    ID
@@ -36,6 +36,16 @@ type fileState struct {
 
 // isReceipt reports whether the file's lingering name shows that a WriteFile or Link, which may be served again, has had its effect.
 func (f fileState) isReceipt() bool { return !f.Expires.IsZero() && len(f.Appends) > 0 }
+
+// failure returns why the file takes no more bytes, if it does not.
+func (f fileState) failure() error {
+	for _, err := range []*NameError{errContinues, errStalePages} {
+		if f.Failure != nil && f.Failure.Text == err.Cause {
+			return err
+		}
+	}
+	return f.Failure.Err()
+}
 
 // untilSettled is the expiry of an inherited receipt, which has to outlast a takeover of any length.
 var untilSettled = time.Date(9999, 1, 1, 0, 0, 0, 0, time.UTC)
@@ -67,9 +77,11 @@ func (n *Node) keep() {
 	n.names.mu.Lock()
 	defer n.names.mu.Unlock()
 	i, lingers := n.inode, n.lingers()
+	// A successor that found only the row would miss the last change, or publish the file and forget its name.
+	inFlux := n.draft != nil && !n.removed && (i.opens > 0 || !n.stays || !n.draft.Saved() || n.version != n.targeted)
 	// A WriteFile that is served again would replace its resting file, and so publish it twice.
 	_, receipt := n.appends[0]
-	if i.opens == 0 && !lingers && (!receipt || n.state() != Resting) {
+	if n.opens == 0 && !lingers && !inFlux && (!receipt || n.state() != Resting) {
 		n.names.kept.Delete(n.serial)
 		return
 	}
@@ -117,10 +129,9 @@ func (s *Set) inherit(folders map[uint64]*Node, inodes map[uint64]*inode) {
 		}
 		// Links that differ are in the middle of a write, which will be served again.
 		i := rejoin(inodes, n, func(other *Node) bool { return s.bySerial[other.serial] != nil || n.draft.Resembles(other.draft) })
-		if i.opens++; n.draft != nil {
-			i.dirty, i.err, i.progress, i.rested = f.Dirty, f.Failure.Err(), f.Progress, f.Rested
+		if n.addOpen(true); n.draft != nil {
+			i.dirty, i.err, i.progress, i.rested = f.Dirty, f.failure(), f.Progress, f.Rested
 		}
-		i.writers++
 		if n.parent = folders[at.Parent]; n.parent == nil { // a folder can be removed once the file has left it
 			n.parent, f.Named = s.Root(f.Inbox), f.Named && at.Parent == 0
 		}
@@ -137,6 +148,10 @@ func (s *Set) inherit(folders map[uint64]*Node, inodes map[uint64]*inode) {
 	}
 	for _, n := range s.inherited {
 		put(&s.byIno, n.ino, n)
+		// The last process may have got no further than the first of a file and its marker.
+		if marker := n.parent.children[n.name+n.rules().Marker]; marker != nil && marker.serial == n.marker {
+			marker.holds.Unpaired = false
+		}
 	}
 }
 
@@ -157,9 +172,7 @@ func (s *Set) Reopen(serial uint64, writes bool) (*Handle, error) {
 	}
 	s.names.mu.Lock()
 	defer s.names.mu.Unlock()
-	if n.inode.opens++; writes {
-		n.inode.writers++
-	}
+	n.addOpen(writes)
 	return &Handle{file: n, writes: writes}, nil
 }
 

@@ -24,7 +24,8 @@ type rig struct {
 	set      *Set
 	settings *settings.Store
 	notices  []string
-	skipped  time.Duration // how far the clock is ahead
+	skipped  time.Duration    // how far the clock is ahead
+	clock    func() time.Time // if set, it replaces that clock
 }
 
 // dying is a thread that has been killed.
@@ -41,7 +42,12 @@ func (r *rig) restart(disk *memfs.FS) *rig {
 	return next.start()
 }
 
-func (r *rig) now() time.Time { return time.Unix(1_800_000_000, 0).Add(r.skipped) }
+func (r *rig) now() time.Time {
+	if r.clock != nil {
+		return r.clock()
+	}
+	return time.Unix(1_800_000_000, 0).Add(r.skipped)
+}
 
 // wait lets time pass, and publishes what has rested.
 func (r *rig) wait(d time.Duration) {

@@ -1,6 +1,7 @@
 package inbox
 
 import (
+	"cmp"
 	"path"
 	"regexp"
 	"slices"
@@ -23,37 +24,43 @@ var (
 		".writing", ".uploading", "._copying_", ".copying", ".transferring", ".incomplete", ".inprogress", ".in_progress", ".in-progress",
 		".crdownload", ".crswap", ".opdownload", ".download", ".downloading", ".!qb", ".!ut",
 	}
-	// randomName matches what is made by mktemp, Python's tempfile, sed -i, zip, perl -i, dos2unix and ln -f.
-	randomName = regexp.MustCompile(`^(tmp\.[[:alnum:]]{10}|tmp[a-z0-9_]{8}|(tmp\.|sed|zi|XX|d2utmp|Cu)[[:alnum:]]{6})$`)
+	// randomName matches what mktemp and Python's tempfile make, and randomFileName what sed -i, zip, perl -i, dos2unix and ln -f do.
+	randomName     = regexp.MustCompile(`^tmp(\.[[:alnum:]]{6}|\.[[:alnum:]]{10}|[a-z0-9_]{8})$`)
+	randomFileName = regexp.MustCompile(`^(sed|zi|XX|d2utmp|Cu)[[:alnum:]]{6}$`)
 
 	// backups are what editors call the earlier or unsaved version of a file.
 	backups = []affix{{"", ".bak"}, {"", ".orig"}, {"", ".old"}, {"", ".rej"}, {"", ".save"}, {"#", "#"}}
 	// sidecars are what SQLite and DuckDB keep beside a file while they write it.
 	sidecars = []affix{{"", "-journal"}, {"", "-wal"}, {"", "-shm"}, {"", ".wal"}, {"tmp_", ""}}
-	// scratches are what BusyBox's sed, patch and gawk call the new version of a file, but for randomLength characters at the end.
-	scratches = []affix{{"", ""}, {"", "."}, {"", ".o"}, {"", ".gawk."}}
 )
-
-const randomLength = 6
 
 // An affix makes the name of a companion out of that of a file.
 type affix struct{ prefix, suffix string }
 
-// isCompanion reports whether one of the affixes makes a name out of that of a file in a folder which passes a test.
-func isCompanion(folder *Node, name string, affixes []affix, test func(*Node) bool) bool {
-	return slices.ContainsFunc(affixes, func(a affix) bool {
+// companionOf returns the file in a folder out of whose name one of the affixes makes this one, or nil.
+func companionOf(folder *Node, name string, affixes []affix) *Node {
+	for _, a := range affixes {
 		rest, starts := strings.CutPrefix(name, a.prefix)
-		rest, ends := strings.CutSuffix(rest, a.suffix)
-		if !starts || !ends {
-			return false
+		if rest, ends := strings.CutSuffix(rest, a.suffix); starts && ends {
+			if file := cmp.Or(folder.children[rest], folder.lingering[rest]); file != nil && !file.folder {
+				return file
+			}
 		}
-		file := folder.find(rest)
-		return file != nil && !file.folder && test(file)
-	})
+	}
+	return nil
 }
 
-func isHeldByName(n *Node) bool { return n.linked() && n.holds.ByName }
-func isAny(*Node) bool          { return true }
+func isHeldFile(n *Node) bool { return n != nil && !n.folder && n.linked() && n.holds.ByName }
+
+// extendsHeld reports whether a name starts with that of another held file, as many editors call its next version.
+func extendsHeld(folder *Node, name string, except *Node) bool {
+	for end := 1; end < len(name) && len(folder.children) > 0; end++ {
+		if n := folder.children[name[:end]]; n != except && isHeldFile(n) {
+			return true
+		}
+	}
+	return false
+}
 
 // rules say what a name means in one topic's inboxes.
 type rules struct{ *settings.Values }
@@ -89,21 +96,26 @@ func hasAny(name string, has func(s, part string) bool, parts []string) bool {
 	return slices.ContainsFunc(parts, func(part string) bool { return has(name, part) })
 }
 
-// holdsOf judges a name that a node is about to get in a folder. It needs names.mu.
-func (r rules) holdsOf(parent *Node, name string, folder bool) draft.Holds {
-	name = r.judged(name, folder)
+// holdsOf judges a name that a node is about to get in a folder. For a link, the node is its source. It needs names.mu.
+func (r rules) holdsOf(n, parent *Node, name string) draft.Holds {
+	name = r.judged(name, n.folder)
+	var backedUp, served *Node
+	if !n.folder {
+		if backedUp, served = companionOf(parent, name, backups), companionOf(parent, name, sidecars); served == n {
+			served = nil
+		}
+	}
 	lower := strings.ToLower(name)
-	h := draft.Holds{Unpaired: !folder && r.Marker != ""}
+	h := draft.Holds{Unpaired: !n.folder && r.Marker != ""}
 	switch {
 	case hasAny(name, strings.HasSuffix, heldSuffixes), hasAny(name, strings.HasPrefix, heldPrefixes), slices.Contains(litter, lower),
-		r.matches(name, asItIs), !folder && (isCompanion(parent, name, backups, isHeldByName) || isCompanion(parent, name, sidecars, isHeldByName)):
+		r.matches(name, asItIs), isHeldFile(backedUp), isHeldFile(served):
 		h.ByName = true
-	case hasAny(lower, strings.HasSuffix, heldSuffixes), hasAny(lower, strings.HasSuffix, temporarySuffixes), r.matches(lower, strings.ToLower):
+	case hasAny(lower, strings.HasSuffix, heldSuffixes), hasAny(lower, strings.HasSuffix, temporarySuffixes),
+		r.matches(lower, strings.ToLower), served != nil, !n.folder && extendsHeld(parent, name, n):
 		h.Temporary = true
-	case randomName.MatchString(name):
+	case randomName.MatchString(name), !n.folder && randomFileName.MatchString(name):
 		h.Temporary, h.Random = true, true
-	case !folder:
-		h.Temporary = isCompanion(parent, name, sidecars, isAny) || isCompanion(parent, name[:max(len(name)-randomLength, 0)], scratches, isHeldByName)
 	}
 	return h
 }

@@ -150,6 +150,7 @@ func (n *Node) finish(wait bool) error {
 		case !moved || err != nil:
 			d.CloseFile()
 			n.to = nil
+			n.keep()
 			return err
 		}
 	}

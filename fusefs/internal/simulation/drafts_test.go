@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"time"
 
 	"mqfs/fusefs/internal/inbox"
 	"mqfs/fusefs/internal/lines"
@@ -135,15 +136,30 @@ func (w *world) write(wr *writer) bool {
 	return err == nil && w.afterCrash == nil
 }
 
-// dropFile writes a file into an inbox, under a name that holds it or one that does not.
+// dropFile writes a file into an inbox, under a name that holds it, one that lets it rest, or one that does neither.
 func (w *world) dropFile(t *topic, q *queue) {
 	name := fmt.Sprint("f", w.count)
+	kind := w.rng.IntN(4)
+	if kind == 0 {
+		name += restingSuffix
+	}
 	m := w.newMessage(q, name, w.draftSize())
-	if m.draft, m.held = true, w.rng.IntN(3) > 0; m.held {
+	if m.draft, m.held = true, kind > 1; m.held {
 		name += ".tmp"
+	}
+	if kind != 1 {
 		m.names = []string{name}
 	}
 	w.writeFile(t, m, name, m.last())
+}
+
+// restingSuffix keeps a file in its inbox for a few seconds, after which it is published under that name.
+const restingSuffix = ".writing"
+
+// endRests lets those seconds pass.
+func (w *world) endRests(*topic, *queue) {
+	w.clock, w.uptime = w.clock.Add(5*time.Second), w.uptime+5*time.Second
+	w.ingest.Inboxes.PublishRested()
 }
 
 // writeFile appends to a file and closes it.

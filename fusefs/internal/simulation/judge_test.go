@@ -6,6 +6,7 @@ import (
 	"math"
 	"os"
 	"slices"
+	"strings"
 
 	"mqfs/backend"
 	"mqfs/engine"
@@ -130,9 +131,9 @@ func (w *world) judgeQueue(q *queue, b crashKind) {
 	require(extent.End-extent.Start == size, "%v has a size of %d, not %d", q.name, extent.End-extent.Start, size)
 }
 
-// judgeInbox accounts for the messages that are not in the queue: each is held, or was never promised.
+// judgeInbox accounts for the messages that are not in the queue: each is held, rests, or was never promised.
 func (w *world) judgeInbox(t *topic, q *queue, b crashKind) {
-	var held []*message
+	var waiting []*message
 	root := w.inbox(t, q)
 	for _, child := range root.List() {
 		file, err := root.Lookup(child.Name)
@@ -145,15 +146,16 @@ func (w *world) judgeInbox(t *topic, q *queue, b crashKind) {
 		m := q.find(string(body))
 		require(slices.Contains(m.names, child.Name), "%v is held as %s, not as one of %q", m, child.Name, m.names)
 		m.survivedAs(string(body), b)
-		m.names, m.held = []string{child.Name}, true
+		m.names, m.held = []string{child.Name}, !strings.HasSuffix(child.Name, restingSuffix)
 		q.forget(m)
-		held = append(held, m)
+		if waiting = append(waiting, m); m.held {
+			w.held = append(w.held, m)
+		}
 	}
 	for _, m := range q.unseen {
 		require(m.promised[b] == 0, "%v was acknowledged, and is lost", m)
 	}
-	q.unseen = held
-	w.held = append(w.held, held...)
+	q.unseen = waiting
 }
 
 func (w *world) judgeKeys(t *topic) {

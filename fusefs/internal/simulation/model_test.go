@@ -39,6 +39,7 @@ type message struct {
 	promised [2]int
 	after    *message // which it may not be stored without
 	draft    bool     // a restart may publish it again if the log has lost it
+	hadRow   bool     // it was a draft
 	names    []string // under which it may be held in its inbox
 	held     bool     // nothing has asked for it to be published
 
@@ -102,7 +103,7 @@ func (q *queue) appendRecord(r record, b crashKind) {
 	require(slices.Contains(m.bodies[max(m.promised[b]-1, 0):], r.body) && r.key == m.key, "%v has changed to %.60q with the key %q", m, r.body, r.key)
 	require(m.after == nil || m.after.placed, "%v is stored without %v, which came before it", m, m.after)
 	q.forget(m)
-	m.placed, m.body, m.at, m.stored = true, r.body, r.at, r.stored
+	m.placed, m.body, m.at, m.stored, m.hadRow = true, r.body, r.at, r.stored, m.draft
 	q.log = append(q.log, m)
 }
 

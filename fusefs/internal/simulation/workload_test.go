@@ -23,6 +23,7 @@ var actions = []action{
 	{"write", 16, (*world).writeLines},
 	{"drop", 8, (*world).dropFile},
 	{"change a held file", 8, (*world).changeHeld},
+	{"end rests", 3, (*world).endRests},
 	{"consume", 12, (*world).consume},
 	{"save acknowledgements", 6, (*world).saveAcknowledgements},
 	{"sync", 4, (*world).sync},
@@ -142,6 +143,12 @@ func (w *world) deleting(bound func(q *queue) int, remove func() error) bool {
 	for _, q := range w.queues() {
 		starts[q] = max(bound(q), q.first)
 		q.deletable = max(q.deletable, starts[q])
+		// A disk that is too full to record a draft's publication lets a restart repeat it, once the message has gone.
+		for _, m := range q.log[min(q.first, len(q.log)):min(q.deletable, len(q.log))] {
+			if m.hadRow && w.faults > 0 {
+				m.hadRow, q.unseen = false, append(q.unseen, &message{number: m.number, queue: q, key: m.key, bodies: []string{m.body}, draft: true})
+			}
+		}
 	}
 	if !w.ok(remove()) {
 		return false
@@ -216,6 +223,10 @@ func (w *world) deleteTopic(t *topic, _ *queue) {
 			w.removeHeld(t, m)
 		}
 		if w.afterCrash == nil {
+			w.endRests(t, q)
+		}
+		if w.afterCrash == nil {
+			w.observe()
 			w.purge(t, q)
 		}
 	}

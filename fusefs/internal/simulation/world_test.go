@@ -208,6 +208,7 @@ func (w *world) open() (err error) {
 	}
 	w.ingest, err = ingest.Open(ctx, w.store, ingest.Options{
 		Dir: state.Dir, FS: state.FS, Spare: state.Spare, Async: w.async, Manual: true, Report: report, Random: w.ids,
+		Now: func() time.Time { return time.Unix(0, 0).Add(time.Hour + w.uptime) },
 	})
 	if err != nil {
 		return err

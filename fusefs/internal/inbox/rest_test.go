@@ -1,0 +1,206 @@
+package inbox
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"mqfs/backend"
+	"mqfs/fusefs/internal/draft"
+	"mqfs/internal/vfs"
+	"mqfs/internal/vfs/memfs"
+
+	. "mqfs/fusefs/internal/ingest/ingesttest"
+)
+
+func TestWhatANameMeans(t *testing.T) {
+	r := newRig(t, Mode{})
+	r.configure("hold", "*.up")
+	r.dropFile("f.part", "held")
+	r.dropFile("db", "lingers")
+	for want, names := range map[draft.Holds][]string{
+		{}:                              {"a.csv", "tmp", "tmpabc", "tmpABCDEFGH", "tmpabcdefgh.json", "sed1234567", "a.bak", "db.bak", "sales-journal", "tmp_a", "writing"},
+		{ByName: true}:                  {".a", "a.tmp", "a~", "a.up", "~$a.docx", "Thumbs.db", "DESKTOP.INI", "f.part.bak", "#f.part#", "f.part-journal"},
+		{Temporary: true}:               {"a.TMP", "a.Part", "a.UP", "a.writing", "a.crdownload", "a._COPYING_", "a.uploading", "f.partAbC123", "db-wal", "tmp_db"},
+		{Temporary: true, Random: true}: {"tmp.AbCdE12345", "tmp.AbC123", "tmpab_d1234", "sedAbC123", "ziAbC123", "XXAbC123"},
+	} {
+		for _, name := range names {
+			if got := r.node(".").rules().holdsOf(new(Node), r.node("."), name); got != want {
+				t.Errorf("%s has %+v", name, got)
+			}
+		}
+	}
+	r.rename("f.part", "f.part.ready")
+	Must(t, r.node(".").Mkdir("zipfiles", Attr{}))
+	r.dropFile("zipfiles/a", "plain")
+	r.Expect("lingers", "held", "plain")
+}
+
+func TestARestRunsFromTheLastChangeOrItsClose(t *testing.T) {
+	r := newRig(t, Mode{})
+	r.configure("quiet", "10s")
+	h := r.begin("a", "one", 0)
+	r.wait(time.Minute)
+	r.finish(h)
+	r.wait(9 * time.Second)
+	Equal(t, r.state(), map[string]string{"a": "one"}) // which reads it
+	r = r.restart(r.Disk.Kill())
+	Equal(t, r.set.Waiting(), []Waiting{{Topic: "t", Resting: 1, Oldest: "topics/t/inbox/a", Age: 9 * time.Second}})
+	r.wait(time.Second)
+	r.Expect("one")
+}
+
+func TestARestThatRanOutDuringAStopHasASecondLeft(t *testing.T) {
+	r := newRig(t, Mode{})
+	r.dropFile("a.writing", "one")
+	r.skipped += time.Hour
+	r = r.restart(r.Disk.Crash(nil))
+	r.wait(restAfterStart - time.Millisecond)
+	r.rename("a.writing", "a")
+	Equal(t, r.state(), map[string]string{"@a": "one"})
+}
+
+func TestRestedFilesKeepTheirOrderAndShareSyncs(t *testing.T) {
+	r := newRig(t, Mode{})
+	r.configure("quiet", "1m")
+	var want []string
+	for i := range 3 * restBatch {
+		name := fmt.Sprint(i)
+		if i%7 == 0 {
+			name += ".writing"
+		}
+		r.dropFile(name, name)
+		want = append(want, name)
+	}
+	if syncs := r.Calls(memfs.OpSync, func() { r.wait(time.Minute) }); syncs > 10 {
+		t.Errorf("%d syncs", syncs)
+	}
+	r.Expect(want...)
+	r.ExpectTidy()
+}
+
+func TestRestedFilesWaitForTheirBroker(t *testing.T) {
+	r := &rig{Rig: NewRig(t, Mode{})}
+	brokers := r.UseTwoBrokers()
+	r.start().configure("quiet", "1s")
+	r.dropFile("a", "one")
+	r.dropFile("c", "two")
+	brokers.Down[0], brokers.Down[1] = backend.ErrUnavailable, backend.ErrUnavailable
+	for range 3 {
+		r.wait(time.Second)
+	}
+	Equal(t, []int{len(r.Reports), len(r.node(".").List())}, []int{1, 2})
+	delete(brokers.Down, 0)
+	r.wait(time.Second)
+	r.Expect("one", "two")
+}
+
+func TestARefusedWriteKeepsARestingFile(t *testing.T) {
+	r := newRig(t, Mode{})
+	r.configure("quiet", "1s")
+	for name, more := range map[string]string{"unchanged": "", "changed": " two"} {
+		r.dropFile(name, "one")
+		h, err := owner.Open(r.node(name), os.O_WRONLY)
+		Must(t, err)
+		if more != "" {
+			Must(t, h.Write(ctx, []byte(more)))
+		}
+		Refused(t, h.Write(ctx, make([]byte, MaxBody)), backend.ErrTooLarge)
+		Must(t, h.Release(ctx))
+	}
+	r.wait(time.Second)
+	Equal(t, r.state(), map[string]string{"@unchanged": "one", "changed": "one two"})
+}
+
+func TestAWriterThatComesBackLateIsRefused(t *testing.T) {
+	r := newRig(t, Mode{})
+	r.dropFile("a", "one")
+	r.wait(time.Hour)
+	h, err := owner.Create(r.node("."), "a", os.O_WRONLY, Attr{})
+	Must(t, err)
+	Refused(t, h.WriteAt([]byte("two"), 3), syscall.EPERM)
+	Must(t, h.Release(ctx))
+	Equal(t, r.state(), map[string]string{"@a": "one"})
+}
+
+func TestAPaddedFileThatIsOpenAtACrashIsHeld(t *testing.T) {
+	r := newRig(t, Mode{})
+	h := r.begin("a", "one", 0)
+	Must(t, h.Truncate(5))
+	Must(t, h.Sync(ctx))
+	r = r.restart(r.Disk.Crash(nil))
+	Equal(t, r.state(), map[string]string{"a": "one\x00\x00"})
+	r.rename("a", "b")
+	r.Expect("one\x00\x00")
+}
+
+func TestALinkRefusesToCopyDamage(t *testing.T) {
+	r := newRig(t, Mode{})
+	r.dropFile("a.tmp", Spilled)
+	f, err := r.Disk.Open(r.DraftDir()+"/"+r.DraftFiles()[0], vfs.Write)
+	Must(t, err)
+	_, err = f.WriteAt([]byte("!"), 7)
+	Must(t, errors.Join(err, f.Close()))
+	Mentions(t, []error{owner.Link(ctx, r.node("a.tmp"), r.node("."), "a")}, "not those that were saved")
+	Equal(t, []int{len(r.Messages(First)), len(r.DraftFiles())}, []int{0, 1})
+}
+
+func TestAGuestCannotPublishAnothersRestingFile(t *testing.T) {
+	r, guest := newRig(t, Mode{}), User{Guest: true, UID: 7}
+	r.dropFile("a.writing", "half")
+	_, err := guest.Create(r.node("."), "a.writing", os.O_WRONLY|os.O_TRUNC, Attr{})
+	Refused(t, err, syscall.EPERM)
+	Refused(t, guest.Link(ctx, r.node("a.writing"), r.node("."), "a"), syscall.EPERM)
+	r.Expect()
+}
+
+func TestCallsRaceTheEndOfARest(t *testing.T) {
+	r := &rig{Rig: NewRig(t, Mode{}), clock: time.Now}
+	r.start().configure("quiet", "1ms")
+	r.MaintainInBackground()
+	stop, root := make(chan struct{}), r.node(".")
+	var publisher, writers sync.WaitGroup
+	publisher.Go(func() {
+		for open := true; open; {
+			select {
+			case _, open = <-stop:
+			default:
+				r.set.PublishRested()
+				runtime.Gosched()
+			}
+		}
+	})
+	var want []string
+	for writer := range 3 {
+		var lines []string
+		for i := range 100 {
+			lines = append(lines, fmt.Sprint(writer, ".", i))
+		}
+		want = append(want, lines...)
+		writers.Go(func() {
+			for i, line := range lines {
+				h, err := owner.Create(root, fmt.Sprint(i%5), os.O_WRONLY|[]int{0, os.O_TRUNC}[i%3/2], Attr{})
+				if err == nil {
+					err = errors.Join(h.Write(ctx, []byte(line+"\n")), h.Flush(ctx), h.Release(ctx))
+				}
+				if err != nil {
+					t.Error(err)
+				}
+			}
+		})
+	}
+	writers.Wait()
+	close(stop)
+	publisher.Wait()
+	r.configure("quiet", "0")
+	r.set.PublishRested()
+	Equal(t, slices.Sorted(strings.FieldsSeq(strings.Join(r.Bodies(""), ""))), slices.Sorted(slices.Values(want)))
+	r.ExpectTidy()
+}
