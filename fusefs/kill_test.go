@@ -189,9 +189,11 @@ var stories = map[string]struct {
 		steps: slices.Concat(set("quiet", "1h"), drop("a", "1"), []step{
 			open("a", inboxOfT+"/a", syscall.O_WRONLY), write("a", "2"), flush("a"), release("a"),
 			open("a", inboxOfT+"/a", syscall.O_WRONLY|syscall.O_TRUNC), write("a", "3"), flush("a"), release("a"),
+			open("a", inboxOfT+"/a", syscall.O_RDWR|syscall.O_NONBLOCK), // as Samba replaces a file
+			setAttr(inboxOfT+"/a", "a", fuse.SetAttrInCommon{Valid: fuse.FATTR_SIZE | fuse.FATTR_FH}), write("a", "5"), flush("a"), release("a"),
 			rename("groups/g/t/pending", pendingName(0)+"-a", inboxOfT, "b"), rename(inboxOfT, "b", inboxOfT, "a"),
 		}, drop("sedAbC123", "4"), []step{unlink(inboxOfT, "sedAbC123")}, endRests),
-		want: map[string]string{"topics/t/at/all": "12\n3\n4\n12\n", inboxOfT: ""},
+		want: map[string]string{"topics/t/at/all": "12\n3\n5\n4\n12\n", inboxOfT: ""},
 	},
 	"links": {
 		steps: slices.Concat(drop("a.tmp", "1"), []step{

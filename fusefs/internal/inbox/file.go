@@ -35,7 +35,7 @@ func (u User) Create(folder *Node, name string, flags int, attr Attr) (*Handle, 
 		file.inode.mu.Unlock()
 	}
 	file.lockAndKeep()
-	h := &Handle{file: file, writes: true}
+	h := newHandle(file, flags|os.O_WRONLY) // even a create that only reads makes the file
 	if err = update(!c.Async, changed...); err == nil && o.existed && flags&os.O_TRUNC != 0 {
 		err = h.Truncate(0)
 	}
@@ -135,7 +135,7 @@ func (n *Node) needsUpdate() bool {
 func (u User) Open(n *Node, flags int) (*Handle, error) {
 	n.names.mu.Lock()
 	folder, name, attr := n.parent, n.name, n.attr
-	reads := flags&(os.O_WRONLY|os.O_RDWR|os.O_TRUNC) == 0
+	reads := flags&writeFlags == 0
 	if reads {
 		n.addOpen(false)
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"os"
 	"syscall"
 
 	"mqfs/backend"
@@ -22,10 +23,20 @@ var (
 type Handle struct {
 	file   *Node
 	writes bool
+	// truncatesLate is for an open like Samba's, which never asks for O_TRUNC and truncates the file next instead.
+	truncatesLate bool
 
 	// Guarded by the inode's mu. Each open has its own pages in the kernel, which miss the changes that others make.
 	hasRead bool
 	current uint64 // the inode's changes at the first read, and those made through this open since
+}
+
+// writeFlags are those of which an open that only reads has none.
+const writeFlags = os.O_WRONLY | os.O_RDWR | os.O_TRUNC
+
+func newHandle(n *Node, flags int) *Handle {
+	const likeSamba = os.O_RDWR | syscall.O_NONBLOCK
+	return &Handle{file: n, writes: flags&writeFlags != 0, truncatesLate: flags&likeSamba == likeSamba}
 }
 
 // File returns the file that is open, which need not be the one that Open was called on.
@@ -135,7 +146,28 @@ func (h *Handle) Truncate(size int64) error {
 	}
 	i.mu.Lock()
 	defer i.mu.Unlock()
+	if size == 0 && h.truncatesLate && !h.hasRead && !i.progress.Changed && i.err == nil {
+		if err := i.each(publishBytes); err != nil {
+			return err
+		}
+	}
 	return h.change(i.truncating(size))
+}
+
+// publishBytes publishes what a resting file has, as replacing it would, and leaves it open and empty. It needs inode.mu.
+func publishBytes(n *Node) error {
+	n.names.mu.Lock()
+	if n.state() != Resting || n.draft.Size() == 0 {
+		n.names.mu.Unlock()
+		return nil
+	}
+	old := n.newNode(false, n.attr)
+	old.inode.join(old)
+	old.parent, old.name, old.displaced, old.size, old.version = n.parent, n.name, true, n.size, 1
+	old.draft, n.draft, n.to, n.size = n.draft, n.config.Drafts.New(), nil, 0
+	n.names.mu.Unlock()
+	n.keep() // a successor now finds a row that has lost its name
+	return update(true, old)
 }
 
 // ClosedBy comes before a Flush, while the thread that closes the file waits.

@@ -85,10 +85,13 @@ func put[K comparable, V any](m *map[K]V, key K, value V) {
 	(*m)[key] = value
 }
 
+// newSerial returns a number that is positive even if signed.
+func newSerial() uint64 { return rand.Uint64()>>1 | 1<<62 }
+
 // newNode returns a node that has no name and no bytes yet.
 func (n *Node) newNode(folder bool, attr Attr) *Node {
 	setModTime(&attr, n.config.Now())
-	serial := rand.Uint64()>>1 | 1<<62 // a positive number even if signed
+	serial := newSerial()
 	return &Node{config: n.config, names: n.names, inode: &inode{id: serial}, folder: folder, serial: serial, ino: serial, attr: attr}
 }
 

@@ -119,6 +119,20 @@ func TestARefusedWriteKeepsARestingFile(t *testing.T) {
 	Equal(t, r.state(), map[string]string{"@unchanged": "one", "changed": "one two"})
 }
 
+func TestOnlyATruncationLikeSambasReplacesARestingFile(t *testing.T) {
+	for flags, want := range map[int][]string{os.O_RDWR: {"two"}, os.O_RDWR | syscall.O_NONBLOCK: {"one", "two"}} {
+		r := newRig(t, Mode{})
+		r.configure("quiet", "1s")
+		r.dropFile("a", "one")
+		h, err := owner.Open(r.node("a"), flags)
+		Must(t, err)
+		Must(t, errors.Join(h.Truncate(0), h.WriteAt([]byte("two"), 0), h.Flush(ctx)))
+		r = r.restart(r.Disk.Crash(nil))
+		r.wait(time.Second)
+		r.Expect(want...)
+	}
+}
+
 func TestAWriterThatComesBackLateIsRefused(t *testing.T) {
 	r := newRig(t, Mode{})
 	r.dropFile("a", "one")

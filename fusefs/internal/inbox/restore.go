@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"math/rand/v2"
+	"slices"
 	"time"
 
 	"mqfs/fusefs/internal/draft"
@@ -13,21 +13,26 @@ import (
 // Restore puts back the folders, and the held and resting files, that draft.Store.Recover has found, and
 // then finishes what a crash has left half done. Nothing else may use the set meanwhile.
 func (s *Set) Restore(held []draft.Held, report func(string, error)) {
-	nodes, inodes := make(map[uint64]*Node, len(held)), map[uint64]*inode{}
-	for _, h := range held {
-		n := s.restoredNode(h.Location)
+	restored, nodes, inodes := make([]*Node, len(held)), make(map[uint64]*Node, len(held)), map[uint64]*inode{}
+	for i, h := range slices.Backward(held) {
+		// publishBytes leaves a row with the serial of a file that has gone on without it.
+		if _, inherited := s.names.kept.Get(h.Serial); inherited || nodes[h.Serial] != nil {
+			h.Serial, h.Link, h.Ino = newSerial(), 0, 0
+		}
+		restored[i] = s.restoredNode(h.Location)
+		nodes[h.Serial] = restored[i]
+	}
+	var replaced []*Node
+	for i, h := range held {
+		n := restored[i]
 		if !h.Folder { // its destination follows from its path, once that is needed
 			n.draft, n.size, n.marker, n.stays = h.Draft, h.Draft.Size(), h.Draft.Marker, true
 			// A crash may have come between the saves of two links, which are then two files.
-			i := rejoin(inodes, n, func(other *Node) bool { return n.draft.Resembles(other.draft) })
+			rejoin(inodes, n, func(other *Node) bool { return n.draft.Resembles(other.draft) })
 			if n.holds.Unfinished {
-				i.progress = cutOffProgress
+				n.inode.progress = cutOffProgress
 			}
 		}
-		nodes[h.Serial] = n
-	}
-	var replaced []*Node
-	for _, h := range held {
 		parent := nodes[h.Parent]
 		if h.Parent == 0 && !s.config.Producer.IsDeleted(h.To.Queue.Topic, h.To.Epoch) {
 			parent = s.Root(ID{h.To.Queue, h.Pinned, h.To.Epoch})
@@ -39,7 +44,7 @@ func (s *Set) Restore(held []draft.Held, report func(string, error)) {
 			old.unlink()
 			replaced = append(replaced, old)
 		}
-		nodes[h.Serial].link(parent, string(h.Name))
+		n.link(parent, string(h.Name))
 	}
 	folders := attachedFolders(nodes)
 	for _, old := range replaced { // by a rename or a truncating open
@@ -58,8 +63,7 @@ func (s *Set) Restore(held []draft.Held, report func(string, error)) {
 			}
 		}
 	}
-	for _, h := range held {
-		n := nodes[h.Serial]
+	for i, n := range restored {
 		var err error
 		switch {
 		case n.displaced && !n.removed:
@@ -70,7 +74,7 @@ func (s *Set) Restore(held []draft.Held, report func(string, error)) {
 			err = n.resumeWaiting()
 		}
 		if err != nil {
-			report(h.To.Path, err)
+			report(held[i].To.Path, err)
 		}
 	}
 }
@@ -99,8 +103,8 @@ func rejoin(inodes map[uint64]*inode, n *Node, alike func(other *Node) bool) *in
 	case i == nil:
 		i, inodes[n.inode.id] = n.inode, n.inode
 	case !alike(i.files[0]):
-		i = &inode{id: rand.Uint64()}
-		n.ino = i.id>>1 | 1<<62
+		i = &inode{id: newSerial()}
+		n.ino = i.id
 	}
 	i.join(n)
 	return i

@@ -159,8 +159,8 @@ func (s *Set) inherit(folders map[uint64]*Node, inodes map[uint64]*inode) {
 func (n *Node) Serial() uint64 { return n.serial }
 
 // Reopen goes on with an open of the last process. It must come before Settle.
-func (s *Set) Reopen(serial uint64, writes bool) (*Handle, error) {
-	n := s.bySerial[serial]
+func (s *Set) Reopen(serial uint64, flags int) (*Handle, error) {
+	n, writes := s.bySerial[serial], flags&writeFlags != 0
 	if n == nil {
 		return nil, backend.Errorf(backend.ErrGone, "the file has left the inbox")
 	}
@@ -173,7 +173,7 @@ func (s *Set) Reopen(serial uint64, writes bool) (*Handle, error) {
 	s.names.mu.Lock()
 	defer s.names.mu.Unlock()
 	n.addOpen(writes)
-	return &Handle{file: n, writes: writes}, nil
+	return newHandle(n, flags), nil
 }
 
 // failIfUnfinished keeps Settle from publishing the start of a file whose writer cannot go on.

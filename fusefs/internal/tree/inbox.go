@@ -134,7 +134,7 @@ var openItems = handover.DefineSlot[uint64]("open inbox files")
 func (a inboxes) open(ctx context.Context, call Call, n *Node) (_ File, err error) {
 	var h *inbox.Handle
 	if serial, ok := openItems.Of(ctx).Get(); ok {
-		h, err = a.set.Reopen(serial, !call.OnlyReads() || call.Flags&syscall.O_TRUNC != 0)
+		h, err = a.set.Reopen(serial, int(call.Flags))
 	} else {
 		h, err = call.user().Open(n.item.Load(), int(call.Flags))
 	}
