@@ -23,13 +23,13 @@ serve_ftp() {
 }
 
 # serve_ssh makes the host "queue" of ssh_config. As root, sshd would need an account and a directory of the system's,
-# so it runs as a made-up user, to whom a user namespace maps the caller.
+# so a user namespace maps the caller to nobody's id, and nss_wrapper gives that id a name, a home and a shell.
 serve_ssh() {
 	ssh-keygen -q -t ed25519 -N '' -f host_key
 	ssh-keygen -q -t ed25519 -N '' -f user_key
 	echo "[127.0.0.1]:$PORT $(< host_key.pub)" > known_hosts
-	echo "sender:x:1000:1000::$PWD:/bin/sh" > passwd
-	echo 'sender:x:1000:' > group
+	echo "sender:x:65534:65534::$PWD:/bin/sh" > passwd
+	echo 'sender:x:65534:' > group
 	cat > sshd_config <<- END
 		HostKey $PWD/host_key
 		AuthorizedKeysFile $PWD/user_key.pub
@@ -50,7 +50,7 @@ serve_ssh() {
 		BatchMode yes
 	END
 	cat > server <<- 'END'
-		exec unshare --map-user=1000 --map-group=1000 \
+		exec unshare --map-user=65534 --map-group=65534 \
 			env LD_PRELOAD=libnss_wrapper.so NSS_WRAPPER_PASSWD="$PWD/passwd" NSS_WRAPPER_GROUP="$PWD/group" \
 			"$DEBIAN/usr/sbin/sshd" -i -e -f "$PWD/sshd_config"
 	END
