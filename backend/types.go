@@ -32,6 +32,8 @@ type QueueInfo struct {
 	Epoch       Epoch
 	First, Next layout.QueueOffset
 	LastStored  time.Time // of the newest message; zero if unknown
+	// Repairs counts the times that a repair has taken messages from among the others.
+	Repairs int64
 }
 
 // Message is a message to append. Its slices are borrowed for the call.

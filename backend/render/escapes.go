@@ -26,14 +26,21 @@ func findEscapesByTable(text []byte) (e escapes) {
 	for _, c := range text {
 		e.json, e.row, all = e.json+int(growth[c].json), e.row+int(growth[c].row), all|c
 	}
-	if all < utf8.RuneSelf || utf8.Valid(text) {
-		return e
+	if all >= utf8.RuneSelf {
+		e.invalid = countInvalidByRune(text)
+	}
+	return e
+}
+
+func countInvalidByRune(text []byte) (invalid int) {
+	if utf8.Valid(text) {
+		return 0
 	}
 	for len(text) > 0 {
 		r, n := utf8.DecodeRune(text)
 		if text = text[n:]; r == utf8.RuneError && n == 1 {
-			e.invalid++
+			invalid++
 		}
 	}
-	return e
+	return invalid
 }

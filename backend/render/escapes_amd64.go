@@ -1,17 +1,9 @@
 package render
 
-import (
-	"unicode/utf8"
-
-	"golang.org/x/sys/cpu"
-)
+import "golang.org/x/sys/cpu"
 
 // Every body that is stored passes through here, and a byte at a time would slow a bulk write by a quarter or more.
-const (
-	vector = 32
-	// lookAhead is how far past a character's first byte the rest may lie.
-	lookAhead = utf8.UTFMax - 1
-)
+const vector = 32
 
 var useVectors = cpu.X86.HasAVX2
 
@@ -19,14 +11,14 @@ func findEscapes(text []byte) escapes {
 	if len(text) < vector/2 || !useVectors {
 		return findEscapesByTable(text)
 	}
-	json, row, ascii := sumEscapes(text)
-	if ascii {
+	switch json, row, ascii := sumEscapes(text); {
+	case ascii:
 		return escapes{json: json, row: row}
+	case len(text) < vector:
+		return escapes{json, row, countInvalidByRune(text)}
+	default:
+		return escapes{json, row, countInvalid(text)}
 	}
-	whole := (len(text) - lookAhead) / vector
-	var padded [2*vector + lookAhead]byte
-	rest := copy(padded[:], text[whole*vector:])
-	return escapes{json, row, countInvalid(&text[0], whole) + countInvalid(&padded[0], (rest+vector-1)/vector)}
 }
 
 // sumEscapes adds up the growth of a text of at least half a vector.
@@ -34,8 +26,8 @@ func findEscapes(text []byte) escapes {
 //go:noescape
 func sumEscapes(text []byte) (json, row int, ascii bool)
 
-// countInvalid counts the bytes past ASCII in some vectors, less the lengths of the valid characters that start there.
-// Those cannot overlap, so the sum over a whole text is its invalid bytes. It reads lookAhead bytes more.
+// countInvalid counts the bytes past ASCII in a text of at least a vector, less the lengths of the valid characters
+// that start at any place. Those cannot overlap, so each place can be judged by itself.
 //
 //go:noescape
-func countInvalid(text *byte, vectors int) int
+func countInvalid(text []byte) int

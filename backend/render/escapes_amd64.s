@@ -68,17 +68,16 @@ count:
 	VPCMPEQB quote<>(SB), Y0, Y1
 	VPCMPEQB backslash<>(SB), Y0, Y2
 	VPCMPEQB delete<>(SB), Y0, Y3
-	VPCMPGTB Y0, Y14, Y4             // controls, and bytes past ASCII
+	VPMINUB  lastControl<>(SB), Y0, Y4
+	VPCMPEQB Y0, Y4, Y4 // controls
+	VPOR     Y0, Y12, Y12
 	VPOR     Y1, Y2, Y1
-	VPOR     Y3, Y4, Y4
-	VPOR     Y1, Y4, Y4
-	VPTEST   Y4, Y4
+	VPOR     Y3, Y4, Y3
+	VPOR     Y1, Y3, Y5
+	VPTEST   Y5, Y5
 	JZ       next
 
-	VPOR     Y0, Y12, Y12
-	VPMINUB  lastControl<>(SB), Y0, Y4
-	VPCMPEQB Y0, Y4, Y4                // controls
-	VPADDUSB toIndex<>(SB), Y0, Y5     // from 16 on, the top bit is set and a lookup gives 0
+	VPADDUSB toIndex<>(SB), Y0, Y5 // from 16 on, the top bit is set and a lookup gives 0
 
 	VPAND   five<>(SB), Y4, Y6
 	VMOVDQU shortInJSON<>(SB), Y7
@@ -88,8 +87,7 @@ count:
 	VPSADBW Y13, Y6, Y6
 	VPADDQ  Y6, Y10, Y10
 
-	VPOR    Y3, Y4, Y4
-	VPAND   three<>(SB), Y4, Y6
+	VPAND   three<>(SB), Y3, Y6
 	VMOVDQU shortInRow<>(SB), Y7
 	VPSHUFB Y5, Y7, Y7
 	VPSUBB  Y7, Y6, Y6
@@ -128,26 +126,38 @@ done:
 	SETEQ        ascii+40(FP)
 	RET
 
-// func countInvalid(text *byte, vectors int) int
-TEXT ·countInvalid(SB), NOSPLIT, $0-24
-	MOVQ  text+0(FP), SI
-	MOVQ  vectors+8(FP), CX
-	XORQ  AX, AX        // the bytes past ASCII
-	VPXOR Y10, Y10, Y10 // the lengths of the valid characters
-	VPXOR Y13, Y13, Y13
-	TESTQ CX, CX
-	JZ    done
+// func countInvalid(text []byte) int
+TEXT ·countInvalid(SB), NOSPLIT, $0-32
+	MOVQ     text_base+0(FP), SI
+	MOVQ     text_len+8(FP), CX
+	LEAQ     lastBytes<>(SB), DX
+	VPXOR    Y10, Y10, Y10 // the lengths of the valid characters
+	VPXOR    Y13, Y13, Y13
+	XORQ     AX, AX        // the bytes past ASCII
+
+	// Y11 selects the places that are judged. The last three wait for the next vector, as a character there may not fit.
+	VPCMPEQB Y11, Y11, Y11
+	VPXOR    3(DX), Y11, Y11
+
+loop:
+	CMPQ    CX, $32
+	JA      load
+	LEAQ    -32(SI)(CX*1), SI
+	VMOVDQU (DX)(CX*1), Y11
+	MOVQ    $29, CX
+
+load:
+	VMOVDQU    (SI), Y0
+	VPERM2I128 $0x81, Y0, Y0, Y4 // the upper half, and zeros
+	VPALIGNR   $1, Y0, Y4, Y1
+	VPALIGNR   $2, Y0, Y4, Y2
+	VPALIGNR   $3, Y0, Y4, Y3
+	VPAND      Y11, Y0, Y0
+	VPMOVMSKB  Y0, BX
+	POPCNTL    BX, BX
+	ADDQ       BX, AX
 
 	// The comparisons are signed, so ASCII is above all the other bytes.
-loop:
-	VMOVDQU   (SI), Y0
-	VMOVDQU   1(SI), Y1
-	VMOVDQU   2(SI), Y2
-	VMOVDQU   3(SI), Y3
-	VPMOVMSKB Y0, DX
-	POPCNTL   DX, DX
-	ADDQ      DX, AX
-
 	// Y4 gathers the faults. First, a byte that has to continue the character and does not.
 	VPCMPGTB xDF<>(SB), Y0, Y8 // it has a third byte
 	VPCMPGTB xEF<>(SB), Y0, Y9 // and a fourth
@@ -186,8 +196,8 @@ loop:
 	VPSADBW Y13, Y5, Y5
 	VPADDQ  Y5, Y10, Y10
 
-	ADDQ $32, SI
-	DECQ CX
+	ADDQ $29, SI
+	SUBQ $29, CX
 	JNZ  loop
 
 	VEXTRACTI128 $1, Y10, X0
@@ -196,8 +206,6 @@ loop:
 	SUBQ         DX, AX
 	VPEXTRQ      $1, X0, DX
 	SUBQ         DX, AX
-
-done:
 	VZEROUPPER
-	MOVQ AX, ret+16(FP)
+	MOVQ         AX, ret+24(FP)
 	RET

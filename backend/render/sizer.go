@@ -26,6 +26,10 @@ const (
 	Rows                  // a row of a file in consumequeue/
 )
 
+// Unreadable is the length, in any form, of a message that cannot be read. With none, a program
+// that trusts the size would stop short of such a message at the end, and never get the error.
+const Unreadable = 1
+
 // LineSize returns the length of a body in Lines.
 func LineSize(body []byte) int64 {
 	if n := len(body); n > 0 && body[n-1] == '\n' {
@@ -85,7 +89,7 @@ func (s *Sizer) Reset(h *layout.Header, topic string, p layout.Properties, tagCo
 	})
 }
 
-// Record measures a record. One whose body cannot be inflated has no JSON, and a row with the stored bytes.
+// Record measures a record. One whose body cannot be inflated is Unreadable as JSON, and has a row with the stored bytes.
 func (s *Sizer) Record(r layout.Record, tagCode int64) Sizes {
 	h, topic := r.Header(), s.topic
 	if topic != string(r.Topic()) {
@@ -101,7 +105,7 @@ func (s *Sizer) Record(r layout.Record, tagCode int64) Sizes {
 	}
 	sizes := s.Message(body, h.QueueOffset, h.LogOffset, int(r.Size()))
 	if !readable {
-		sizes.JSON = 0
+		sizes.JSON = Unreadable
 	}
 	return sizes
 }

@@ -32,13 +32,15 @@ func TestEscapesMatchTheEncoders(t *testing.T) {
 	}
 }
 
-// Four bytes from around each limit of UTF-8 are tried across the end of a vector, and at the end of the text.
+// Four bytes from around each limit of UTF-8 are tried across the middle and the end of a vector.
 func TestInvalidBytesMatchTheDecoder(t *testing.T) {
 	limits := []byte("a\x7f\x80\x8f\x90\x9f\xa0\xbf\xc0\xc1\xc2\xdf\xe0\xe1\xed\xee\xef\xf0\xf1\xf4\xf5\xff")
 	n := len(limits)
 	for i := range n * n * n * n {
-		text := bytes.Repeat([]byte("a"), 34+i%5)
-		copy(text[30:], []byte{limits[i%n], limits[i/n%n], limits[i/n/n%n], limits[i/n/n/n]})
+		text := bytes.Repeat([]byte("a"), 32+i%37)
+		for _, at := range []int{12 + i%5, 25 + i%7} {
+			copy(text[at:], []byte{limits[i%n], limits[i/n%n], limits[i/n/n%n], limits[i/n/n/n]})
+		}
 		if got, want := findEscapes(text), findEscapesByTable(text); got != want {
 			t.Fatalf("%q has %+v, want %+v", text, got, want)
 		}
