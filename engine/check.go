@@ -7,8 +7,10 @@ import (
 	"fmt"
 
 	"mqfs/backend"
+	"mqfs/engine/internal/catalog"
 	"mqfs/engine/internal/inventory"
 	"mqfs/engine/internal/queuetable"
+	"mqfs/engine/internal/recovery"
 	"mqfs/engine/internal/repair"
 	"mqfs/engine/internal/storelock"
 	"mqfs/engine/internal/verify"
@@ -79,10 +81,24 @@ func rebuildAndPatch(p openPlan, report *Report) (patched bool, err error) {
 	if err != nil {
 		return false, err
 	}
+	if err := countRepairs(w.deleter.Catalog, damage); err != nil {
+		return false, errors.Join(err, w.close())
+	}
 	copies, unmarked, err := repair.Patcher{Files: w.files, Table: w.table, Spare: w.guard.Spare}.Patch(damage)
 	report.Copies = append(report.Copies, copies...)
 	for _, m := range unmarked {
 		report.Notes = append(report.Notes, fmt.Sprintf("there is no room to mark message %d of %s/%d, so reading it stays an error", m.Offset, m.Queue.Topic, m.Queue.ID))
 	}
 	return len(damage.Stretches) > 0, errors.Join(err, w.close())
+}
+
+// countRepairs tells later mounts that these queues' bytes have moved.
+func countRepairs(rows *catalog.Catalog, damage *recovery.Damage) (err error) {
+	counted := map[Queue]bool{}
+	for _, m := range damage.Lost {
+		if err == nil && !counted[m.Queue] {
+			counted[m.Queue], err = true, rows.CountRepair(m.Queue)
+		}
+	}
+	return rows.Commit(err)
 }

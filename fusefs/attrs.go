@@ -21,10 +21,11 @@ const diskBlock = 4096
 // stat describes a node without reading any messages, and returns how long the kernel may keep the answer.
 // A lookup precedes every write, so it must be quick. The kernel asks again, with GetAttr, before it tells a program a size.
 func (fs *fileSystem) stat(in *fuse.InHeader, n *session.Node, out *fuse.Attr) time.Duration {
-	a := fs.tree.Stat(fs.ctx, callerOf(in), n.Node)
+	who := callerOf(in)
+	a := fs.tree.Stat(fs.ctx, who, n.Node)
 	// The kernel applies even this size to those who have the inode open, and would cut their maps short.
 	if c := fs.session.Nodes.Content(n); !n.Exclusive() || c != nil && !n.Selects() {
-		a, _ = fs.tree.Measure(fs.ctx, n.Node, c, a) // that context never ends
+		a, _ = fs.tree.Measure(fs.ctx, who, n.Node, c, a) // that context never ends
 	}
 	*out = kernelAttr(n, a)
 	return n.Cache()
@@ -73,15 +74,16 @@ func seeksEnd(in *fuse.GetAttrIn) bool { return in.Flags()&fuse.FUSE_GETATTR_FH 
 
 // measure is the stat that a program sees. It fails only if it is interrupted.
 func (fs *fileSystem) measure(cancel <-chan struct{}, in *fuse.GetAttrIn, n *session.Node) (measured tree.Attr, err error) {
-	a, c := fs.tree.Stat(fs.ctx, callerOf(&in.InHeader), n.Node), fs.session.Nodes.Content(n)
+	who := callerOf(&in.InHeader)
+	a, c := fs.tree.Stat(fs.ctx, who, n.Node), fs.session.Nodes.Content(n)
 	switch {
 	case c == nil && n.Exclusive() && fs.session.Nodes.IsOpen(n): // only to write, which must not get slower as the file grows
 		return a, nil
-	case !n.Selects():
-		return fs.tree.Measure(fs.ctx, n.Node, c, a)
+	case !n.Measures():
+		return fs.tree.Measure(fs.ctx, who, n.Node, c, a)
 	}
 	err = despiteSignal(fs.gate.serving, cancel, func(ctx context.Context) (err error) {
-		if measured, err = fs.tree.Measure(ctx, n.Node, c, a); err != nil || measured.Size > 0 || c == nil || !seeksEnd(in) {
+		if measured, err = fs.tree.Measure(ctx, who, n.Node, c, a); err != nil || measured.Size > 0 || c == nil || !n.Selects() || !seeksEnd(in) {
 			return err
 		}
 		// The file may have no size until it has been read, and with a size of 0 tac would garble it.
@@ -90,7 +92,7 @@ func (fs *fileSystem) measure(cancel <-chan struct{}, in *fuse.GetAttrIn, n *ses
 		if _, err := r.ReadAt(ctx, make([]byte, 1), beyondEnd); err != nil && ctx.Err() != nil { // any other failure is for a read to report
 			return ctx.Err()
 		}
-		measured, err = fs.tree.Measure(ctx, n.Node, c, a)
+		measured, err = fs.tree.Measure(ctx, who, n.Node, c, a)
 		return err
 	})
 	return measured, err

@@ -2,9 +2,11 @@ package catalog
 
 import (
 	"cmp"
+	"maps"
 	"reflect"
 	"strings"
 
+	"mqfs/backend"
 	"mqfs/engine/internal/queuetable"
 	"mqfs/engine/internal/storedir"
 	"mqfs/internal/journal"
@@ -50,6 +52,16 @@ func (c *Catalog) UpdateTopic(name string, change func(*Topic)) error {
 		return nil
 	}
 	return c.journal.Put(topicPrefix+name, row{Topic: &changed})
+}
+
+// CountRepair notes that a queue is about to lose damaged messages.
+func (c *Catalog) CountRepair(q backend.Queue) error {
+	return c.UpdateTopic(q.Topic, func(row *Topic) {
+		repairs := map[int32]int64{}
+		maps.Copy(repairs, row.Repairs)
+		repairs[q.ID]++
+		row.Repairs = repairs
+	})
 }
 
 // PutFloor records that a queue's messages before an offset are deleted. last is the entry before that offset.

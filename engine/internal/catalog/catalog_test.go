@@ -3,6 +3,7 @@ package catalog_test
 import (
 	"errors"
 	"maps"
+	"reflect"
 	"slices"
 	"syscall"
 	"testing"
@@ -24,7 +25,7 @@ func TestAChangeKeepsTheOtherFields(t *testing.T) {
 	parttest.Must(t, c.UpdateTopic("t", func(row *catalog.Topic) { row.Queues = 3 }))
 	parttest.Must(t, c.Commit(c.UpdateStore(func(row *catalog.Store) { row.Start = 4096 })))
 	rows := parttest.Get(catalog.Load(r.Files.Dir))
-	if rows.Topics["t"] != (catalog.Topic{Epoch: 7, Since: 100, Queues: 3}) || rows.Store.Start != 4096 || rows.Store.Settings.SegmentSize != 4096 {
+	if !reflect.DeepEqual(rows.Topics["t"], catalog.Topic{Epoch: 7, Since: 100, Queues: 3}) || rows.Store.Start != 4096 || rows.Store.Settings.SegmentSize != 4096 {
 		t.Errorf("got %+v and %+v", rows.Topics, rows.Store)
 	}
 }

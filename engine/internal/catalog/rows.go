@@ -45,6 +45,8 @@ type Topic struct {
 	Epoch  backend.Epoch    `json:"epoch"`
 	Queues int              `json:"queues"`
 	Since  layout.LogOffset `json:"since"` // earlier records of this name are deleted
+	// Repairs has backend.QueueInfo.Repairs, by queue.
+	Repairs map[int32]int64 `json:"repairs,omitempty"`
 }
 
 // Deleted reports whether the row is a tombstone.

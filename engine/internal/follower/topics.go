@@ -88,4 +88,5 @@ func (t *tailer) addTopic(name string, row catalog.Topic) {
 		row.Epoch = brokerEpoch(t.files.Memo, name)
 	}
 	t.state.Topics[name] = queuetable.NewTopic(t.files, name, row.Epoch, row.Since, max(row.Queues, 1))
+	t.state.Topics[name].Repairs = row.Repairs
 }

@@ -3,6 +3,7 @@ package inventory_test
 import (
 	"errors"
 	"log/slog"
+	"reflect"
 	"testing"
 
 	"mqfs/backend"
@@ -46,7 +47,7 @@ func TestABrokersListDecidesWhichTopicsThereAre(t *testing.T) {
 	parttest.Must(t, vfs.ReplaceFile(r.FS, r.Files.Path(storedir.TopicsFile), []byte(list)))
 	inv := parttest.Get(inventory.Take(r.Files))
 	rows := inv.Topics()
-	if !inv.BrokerWroteLast() || rows["a"].Queues != 2 || rows["a"].Epoch == 0 || rows["c"] != (catalog.Topic{Queues: 4}) {
+	if !inv.BrokerWroteLast() || rows["a"].Queues != 2 || rows["a"].Epoch == 0 || !reflect.DeepEqual(rows["c"], catalog.Topic{Queues: 4}) {
 		t.Errorf("after it: %+v", rows)
 	}
 	if tombstones := inventory.Tombstones(rows); len(tombstones) != 1 || tombstones["b"] != storedir.EndOfTime {

@@ -78,7 +78,7 @@ func (d *Dispatch) Publish() {
 	d.Tally.Publish(q)
 }
 
-// RecordTextSize is how much of a queue's text is taken by a record's inflated body. A placeholder, or a body that cannot be inflated, takes nothing.
+// RecordTextSize is how much of a queue's text is taken by a record's inflated body. A placeholder takes nothing.
 func RecordTextSize(r layout.Record) int64 {
 	if r.Placeholder() {
 		return 0
@@ -88,7 +88,7 @@ func RecordTextSize(r layout.Record) int64 {
 	}
 	body, err := r.AppendBody(nil)
 	if err != nil {
-		return 0
+		return render.Unreadable
 	}
 	return render.LineSize(body)
 }

@@ -1,6 +1,7 @@
 package queuetable
 
 import (
+	"path/filepath"
 	"strconv"
 	"time"
 
@@ -17,6 +18,8 @@ type Topic struct {
 	Epoch  backend.Epoch
 	Since  layout.LogOffset // earlier records of this name belong to a deleted topic
 	Queues []*Queue
+	// Repairs is the catalog's, and never changes.
+	Repairs map[int32]int64
 
 	files *storedir.Files
 }
@@ -32,12 +35,12 @@ func NewTopic(files *storedir.Files, name string, epoch backend.Epoch, since lay
 func (t *Topic) Grow(n int) {
 	for f, id := t.files, len(t.Queues); id < n; id++ {
 		dir := strconv.Itoa(id)
-		marks := f.Path(storedir.MarksDir, t.Name, dir)
+		sizes := f.Path(storedir.MarksDir, t.Name, dir, storedir.SizeMarksName)
 		t.Queues = append(t.Queues, &Queue{
 			Topic: t, ID: int32(id),
 			Entries:   consumequeue.New(f.QueuePool, f.Path(storedir.QueueDir, t.Name, dir), f.Settings().QueueFileSize),
-			MarkFiles: bytemarks.New[bytemarks.Mark](f.QueuePool, marks),
-			SizeFiles: bytemarks.New[bytemarks.SizeMark](f.QueuePool, marks+"/"+storedir.SizeMarksName),
+			MarkFiles: bytemarks.New[bytemarks.Mark](f.QueuePool, filepath.Dir(sizes)),
+			SizeFiles: bytemarks.New[bytemarks.SizeMark](f.QueuePool, sizes),
 		})
 	}
 }
@@ -63,7 +66,7 @@ func (q *Queue) Name() backend.Queue { return backend.Queue{Topic: q.Topic.Name,
 
 // Info returns the queue's position as callers see it.
 func (q *Queue) Info() backend.QueueInfo {
-	info := backend.QueueInfo{Queue: q.Name(), Epoch: q.Topic.Epoch, First: q.First, Next: q.Next}
+	info := backend.QueueInfo{Queue: q.Name(), Epoch: q.Topic.Epoch, First: q.First, Next: q.Next, Repairs: q.Topic.Repairs[q.ID]}
 	if q.Stored != 0 {
 		info.LastStored = time.UnixMilli(q.Stored)
 	}

@@ -4,6 +4,7 @@ import (
 	"sort"
 
 	"mqfs/backend"
+	"mqfs/backend/render"
 	"mqfs/engine/internal/commitlog"
 	"mqfs/engine/internal/queuetable"
 	"mqfs/engine/internal/storedir"
@@ -122,7 +123,7 @@ func (p *replay) markLost(d *queuetable.Dispatch, next layout.QueueOffset) error
 
 func (p *replay) addLost(d *queuetable.Dispatch, e layout.Entry) {
 	p.damage.Lost = append(p.damage.Lost, LostMessage{d.Queue.Name(), d.Next, e.LogOffset})
-	p.add(d, e, d.Stored, 0)
+	p.add(d, e, d.Stored, render.Unreadable)
 }
 
 // keepLostEnds is markLost for the damaged messages at the end of each queue, which no later record reveals.

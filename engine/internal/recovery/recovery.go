@@ -99,6 +99,7 @@ func (r *recovery) loadTopics() error {
 				row.Epoch = r.NewEpoch()
 			}
 			r.state.Topics[name] = queuetable.NewTopic(r.Files, name, row.Epoch, row.Since, row.Queues)
+			r.state.Topics[name].Repairs = row.Repairs
 		}
 	}
 	return nil

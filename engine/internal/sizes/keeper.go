@@ -91,11 +91,8 @@ func (k *Keeper) step(ctx context.Context, name backend.Queue, epoch backend.Epo
 	var tally queuetable.Tally
 	var sizer render.Sizer
 	tally.Begin(&v.Queue)
-	read := 0
-	next, _, err := k.scan(ctx, &v, tally.End.Offset, v.Next, func(item *backend.Item) bool {
-		tally.Add(item.QueueOffset(), sizer.Record(item.Record, item.Code))
-		read += int(item.Size())
-		return read < stepSize
+	next, err := k.scan(ctx, &v, tally.End.Offset, v.Next, stepSize, func(offset layout.QueueOffset, item *backend.Item) {
+		tally.Add(offset, sizesOf(&sizer, item))
 	})
 	if isGone(err) {
 		return true, nil // the next step starts after the deletion
@@ -124,24 +121,30 @@ func (k *Keeper) publish(v *queuetable.View, tally *queuetable.Tally) error {
 	return nil
 }
 
-// scan visits the messages between two offsets, up to the end of the batch in which visit returns false.
-// It passes over damaged ones, as no reader gets past those, and returns the offset to go on from.
-func (k *Keeper) scan(ctx context.Context, v *queuetable.View, from, to layout.QueueOffset, visit func(*backend.Item) bool) (next layout.QueueOffset, damaged bool, err error) {
+// scan visits the messages between two offsets, until it has read about limit bytes. A damaged one has a nil item.
+// It returns the offset to go on from.
+func (k *Keeper) scan(ctx context.Context, v *queuetable.View, from, to layout.QueueOffset, limit int, visit func(layout.QueueOffset, *backend.Item)) (layout.QueueOffset, error) {
 	var b backend.Batch
-	for more := true; more && from < to; from = next {
-		if err := ctx.Err(); err != nil {
-			return from, damaged, err
-		}
-		next, err = k.Reader.Read(ctx, backend.Span{Queue: v.Name(), Epoch: v.Topic.Epoch, From: from, To: to}, &b)
+	for read := 0; read < limit && from < to && ctx.Err() == nil; read += max(b.Size(), layout.RecordOverhead) {
+		next, err := k.Reader.Read(ctx, backend.Span{Queue: v.Name(), Epoch: v.Topic.Epoch, From: from, To: to}, &b)
 		if reader.IsDamage(err) {
-			next, damaged = from+1, true
+			visit(from, nil)
+			from++
 			continue
 		} else if err != nil {
-			return from, damaged, err
+			return from, err
 		}
 		for i := range b.Items {
-			more = visit(&b.Items[i])
+			visit(b.Items[i].QueueOffset(), &b.Items[i])
 		}
+		from = next
 	}
-	return from, damaged, nil
+	return from, ctx.Err()
+}
+
+func sizesOf(s *render.Sizer, item *backend.Item) render.Sizes {
+	if item == nil {
+		return render.Sizes{JSON: render.Unreadable, Rows: render.Unreadable}
+	}
+	return s.Record(item.Record, item.Code)
 }

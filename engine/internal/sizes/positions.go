@@ -3,6 +3,7 @@ package sizes
 import (
 	"context"
 	"errors"
+	"math"
 
 	"mqfs/backend"
 	"mqfs/backend/render"
@@ -147,13 +148,15 @@ func (t total) of(f render.Form) int64 {
 
 func (k *Keeper) sum(ctx context.Context, t *text, from, to layout.QueueOffset) (sum total, damaged bool, err error) {
 	var sizer render.Sizer
-	_, damaged, err = k.scan(ctx, &t.View, from, to, func(item *backend.Item) bool {
-		if t.form == render.Lines {
+	_, err = k.scan(ctx, &t.View, from, to, math.MaxInt, func(_ layout.QueueOffset, item *backend.Item) {
+		switch damaged = damaged || item == nil; {
+		case t.form != render.Lines:
+			sum.Sizes = sum.Plus(sizesOf(&sizer, item))
+		case item == nil:
+			sum.lines += render.Unreadable
+		default:
 			sum.lines += queuetable.RecordTextSize(item.Record)
-		} else {
-			sum.Sizes = sum.Plus(sizer.Record(item.Record, item.Code))
 		}
-		return true
 	})
 	return sum, damaged, err
 }

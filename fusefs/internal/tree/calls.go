@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"mqfs/backend"
+	"mqfs/backend/render"
 	"mqfs/fusefs/internal/handover"
 )
 
@@ -150,18 +151,18 @@ func (t *Tree) Stat(ctx context.Context, who Caller, n *Node) Attr {
 
 // Measure completes the result of Stat with what a file holds: the content that it is open with, or else what an open would get.
 // It may take as long as reading the file, and fails only when ctx ends.
-func (t *Tree) Measure(ctx context.Context, n *Node, c Content, a Attr) (_ Attr, err error) {
+func (t *Tree) Measure(ctx context.Context, who Caller, n *Node, c Content, a Attr) (_ Attr, err error) {
 	if c == nil {
 		if n.row.measure == nil {
 			return a, nil
 		}
-		switch c, err = n.row.measure(ctx, n); {
-		case err != nil && ctx.Err() != nil:
+		switch c, err = n.row.measure(ctx, who, n); {
+		case ctx.Err() != nil: // a text may have taken that for a failure to report
 			return a, ctx.Err()
 		case errors.Is(err, backend.ErrNotFound) || errors.Is(err, backend.ErrGone):
 			return a, nil
 		case err != nil:
-			a.Size = 1 // tar would not open an empty file, and so not hear what is wrong
+			a.Size = render.Unreadable // tar would not open an empty file, and so not hear what is wrong
 			return a, nil
 		}
 		defer c.Close()
@@ -205,7 +206,10 @@ func (n *Node) open(ctx context.Context, call Call) (f File, err error) {
 	if n.row.open != nil {
 		return n.row.open(ctx, call, n)
 	}
-	if call.Flags&syscall.O_ACCMODE != syscall.O_WRONLY && n.row.read != nil {
+	switch reads := call.Flags&syscall.O_ACCMODE != syscall.O_WRONLY; {
+	case reads && n.row.view != nil:
+		f.Content, err = n.row.view(ctx, call.Caller, n)
+	case reads && n.row.read != nil:
 		f.Content, err = n.row.read(ctx, n)
 	}
 	if err == nil && !call.OnlyReads() && n.row.write != nil {

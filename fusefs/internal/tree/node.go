@@ -121,7 +121,10 @@ func (n *Node) inodeOf(epoch backend.Epoch, generation int64) uint64 {
 func (n *Node) IsDir() bool { return n.row.mode&syscall.S_IFMT == syscall.S_IFDIR }
 
 // WriteOnly reports whether the file only takes writes, so that its opens have no content to keep apart.
-func (n *Node) WriteOnly() bool { return n.row.write != nil && n.row.read == nil }
+func (n *Node) WriteOnly() bool { return n.row.write != nil && n.row.read == nil && !n.Selects() }
+
+// Measures reports whether a stat may have to read the file.
+func (n *Node) Measures() bool { return n.Selects() || n.row.measure != nil }
 
 // Selects reports whether the file is made of many messages.
 func (n *Node) Selects() bool { return n.row.selects != nil }

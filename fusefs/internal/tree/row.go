@@ -99,8 +99,10 @@ type row struct {
 
 	// selects takes the place of read for a file of many messages. It reads nothing.
 	selects func(n *Node) (view.Selection, view.Rendering, error)
+	// view is the read that follows from selects.
+	view func(ctx context.Context, who Caller, n *Node) (Content, error)
 	// measure returns the content by which to size a file that is not open. It may take long.
-	measure func(ctx context.Context, n *Node) (Content, error)
+	measure func(ctx context.Context, who Caller, n *Node) (Content, error)
 
 	// path gives the present path of a directory that can be renamed.
 	path func(n *Node) string

@@ -32,7 +32,7 @@ func snapshot(r row, render func(ctx context.Context, n *Node) ([]byte, error)) 
 		}
 		return datedText{text{bytes: b}, times.since(n.Path, b)}, err
 	}
-	r.measure = r.read
+	r.measure = func(ctx context.Context, _ Caller, n *Node) (Content, error) { return r.read(ctx, n) }
 	return &r
 }
 

@@ -30,10 +30,13 @@ func (a storeFiles) rows() table {
 	return rows
 }
 
-// lostEntries makes a queue's file a new one whenever its first rows have gone.
-func (a storeFiles) lostEntries(ctx context.Context, dir *Node, f backend.FileInfo) int64 {
+// generation makes a queue's file a new one whenever its rows may have moved.
+func (a storeFiles) generation(ctx context.Context, dir backend.Dir, f backend.FileInfo) int64 {
+	if dir.Kind != backend.QueueFile {
+		return 0
+	}
 	info, _ := a.backend.Queue(ctx, dir.Queue) // if it has gone, so has the file
-	return max(int64(info.First)-f.From, 0)
+	return max(int64(info.First)-f.From, 0) + info.Repairs
 }
 
 // addDir adds the rows of a directory and of the files in it.
@@ -44,21 +47,16 @@ func (a storeFiles) addDir(rows table, kind Kind, files backend.FileKind, cache 
 		list: func(ctx context.Context, dir *Node) (children []Child, err error) {
 			found, err := a.files.Files(ctx, dirOf(dir))
 			for _, f := range found {
-				children = append(children, Child{Name: f.Name, kind: dir.row.each})
-			}
-			if files == backend.QueueFile && len(found) > 0 {
-				oldest := dir.child(dir.row.each, found[0].Name)
-				oldest.Generation = a.lostEntries(ctx, dir, found[0])
-				children[0].ino = oldest.Inode()
+				n := dir.child(dir.row.each, f.Name)
+				n.Generation = a.generation(ctx, dirOf(dir), f)
+				children = append(children, Child{Name: f.Name, kind: n.Kind, ino: n.Inode()})
 			}
 			return children, err
 		},
 		lookup: func(ctx context.Context, dir, n *Node) error {
 			f, err := a.files.File(ctx, dirOf(dir), n.Name)
 			n.From, n.To, n.ModTime = f.From, f.To, f.ModTime.UTC()
-			if files == backend.QueueFile {
-				n.Generation = a.lostEntries(ctx, dir, f)
-			}
+			n.Generation = a.generation(ctx, dirOf(dir), f)
 			return err
 		},
 	}

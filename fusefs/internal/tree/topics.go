@@ -41,7 +41,7 @@ func (a topics) rows() table {
 	// Opens can share an inode only if the size is known without reading.
 	messages := row{
 		mode: modeFile, exclusive: can.Extents == nil, hint: hintWrite, grows: "messages",
-		generation: a.firstOffset, stat: a.statMessages, selects: a.selectMessages, remove: a.deleter.purgeQueue,
+		generation: a.generation, stat: a.statMessages, selects: a.selectMessages, remove: a.deleter.purgeQueue,
 	}
 	jsonMessages := messages
 	jsonMessages.exclusive, messages.inJSON = true, &jsonMessages
@@ -124,10 +124,10 @@ func (a topics) makeQueue(ctx context.Context, _ Call, dir *Node, name string) e
 	return a.backend.EnsureTopic(ctx, q.Topic, int(q.ID)+1)
 }
 
-// firstOffset makes a queue's messages a new file whenever its first bytes have gone.
-func (a topics) firstOffset(ctx context.Context, s Scope) (int64, error) {
+// generation makes a queue's messages a new file whenever its bytes have moved.
+func (a topics) generation(ctx context.Context, s Scope) (int64, error) {
 	info, err := a.backend.Queue(ctx, s.Queue)
-	return int64(info.First), err
+	return int64(info.First) + info.Repairs, err
 }
 
 // statMessages gives the time even in a mount that does not measure the file.

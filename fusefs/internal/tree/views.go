@@ -4,6 +4,9 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"time"
+
+	lru "github.com/hashicorp/golang-lru/v2"
 
 	"mqfs/backend"
 	"mqfs/fusefs/internal/handover"
@@ -21,6 +24,24 @@ type Sizing struct {
 type views struct {
 	backend backend.Reader
 	cache   *view.Cache // nil if a file has no size until it has been read
+	stats   *lru.Cache[statKey, pastStat]
+}
+
+// A range such as 15m is a new file whenever a message has aged out. cp would refuse it as replaced, since its open finds
+// another st_ino than its stat did. So an open that follows a stat by the same caller starts where that one did.
+const (
+	statToOpen      = time.Second
+	rememberedStats = 256
+)
+
+type statKey struct {
+	pid  uint32
+	path string
+}
+
+type pastStat struct {
+	selection view.Selection
+	ended     time.Time
 }
 
 // serveViews completes the rows that select messages.
@@ -28,6 +49,7 @@ func (t table) serveViews(b backend.Reader, s Sizing) {
 	exact := views{backend: b}
 	if s.Exact || b.Capabilities().Extents != nil {
 		exact.cache = view.NewCache(s.Handover)
+		exact.stats, _ = lru.New[statKey, pastStat](rememberedStats) // which fails only for a size below 1
 	}
 	for _, plain := range t {
 		for _, r := range []*row{plain, plain.inJSON} {
@@ -35,9 +57,9 @@ func (t table) serveViews(b backend.Reader, s Sizing) {
 				continue
 			}
 			if r.unsized || exact.cache == nil {
-				r.read = views{backend: b}.read
+				r.view = views{backend: b}.read
 			} else {
-				r.read, r.measure = exact.read, exact.measure
+				r.view, r.measure = exact.read, exact.measure
 			}
 		}
 	}
@@ -46,7 +68,7 @@ func (t table) serveViews(b backend.Reader, s Sizing) {
 var bookmarks = handover.DefineSlot[view.Bookmark]("streams")
 
 // read goes on with the stream that the last process had for this open, if there was one.
-func (v views) read(ctx context.Context, n *Node) (Content, error) {
+func (v views) read(ctx context.Context, who Caller, n *Node) (Content, error) {
 	selection, r, err := n.row.selects(n)
 	if err != nil {
 		return nil, err
@@ -55,6 +77,10 @@ func (v views) read(ctx context.Context, n *Node) (Content, error) {
 		return stream{view.Resume(v.backend, r, saved)}, nil
 	}
 	if v.cache != nil {
+		key := statKey{who.PID, n.Path}
+		if last, ok := v.stats.Peek(key); ok && v.stats.Remove(key) && time.Since(last.ended) < statToOpen {
+			view.KeepStart(selection, last.selection)
+		}
 		s, err := v.cache.Stream(ctx, n.Path, selection, r)
 		return stream{s}, err
 	}
@@ -65,15 +91,23 @@ func (v views) read(ctx context.Context, n *Node) (Content, error) {
 	return stream{s}, err
 }
 
-// measure keeps to what was last known while a server is down, or a shipper would take the file for a new one.
-func (v views) measure(ctx context.Context, n *Node) (Content, error) {
-	c, err := v.read(ctx, n)
+// measure keeps to the last stream while a server is down, or a shipper would take the file for a new one.
+func (v views) measure(ctx context.Context, who Caller, n *Node) (Content, error) {
+	selection, r, err := n.row.selects(n)
+	if err != nil {
+		return nil, err
+	}
+	s, err := v.cache.Stream(ctx, n.Path, selection, r)
 	if errors.Is(err, backend.ErrUnavailable) || errors.Is(err, backend.ErrDenied) {
 		if last := v.cache.Last(n.Path); last != nil {
 			return stream{last}, nil
 		}
 	}
-	return c, err
+	if err == nil && view.StartMoves(selection) {
+		_, err = s.Size(ctx) // which takes the time
+		v.stats.Add(statKey{who.PID, n.Path}, pastStat{selection, time.Now()})
+	}
+	return stream{s}, err
 }
 
 // stream is content made of messages.
@@ -93,7 +127,9 @@ func (s stream) describe(n *Node, a Attr) Attr {
 
 func (s stream) NewReader(ctx context.Context) Reader {
 	r := &streamReader{Reader: s.Open(), stream: s.Stream, kept: bookmarks.Of(ctx)}
-	if _, ok := r.kept.Get(); !ok {
+	if saved, ok := r.kept.Get(); ok {
+		s.Learn(saved)
+	} else {
 		r.keep(0)
 	}
 	return r

@@ -141,13 +141,7 @@ func (h *cutHistory) save(offsets []layout.QueueOffset) *savedTopic {
 
 // Resume is the inverse of Bookmark.
 func Resume(from backend.Reader, r Rendering, b Bookmark) *Stream {
-	if o := b.Origin; o != nil {
-		point := func(position int64, offset layout.QueueOffset) Point {
-			return Point{Position: position, Span: backend.Span{Queue: o.Queue, Epoch: o.Epoch, From: offset, To: maxOffset}}
-		}
-		b.Points = []Point{point(0, o.First), point(b.Points[0].Position, b.Points[0].Span.From)}
-		b.Exact, b.Identity = true, Identity{o.Epoch, int64(o.First)}
-	}
+	b.upgrade()
 	selection, cursorAt := b.cursors(newSource(from))
 	s := NewStream(selection, r)
 	s.exact, s.Identity = b.Exact, b.Identity
@@ -169,6 +163,30 @@ func Resume(from backend.Reader, r Rendering, b Bookmark) *Stream {
 		s.locator = newKeptLocator(t)
 	}
 	return s
+}
+
+// Learn takes the points of another bookmark of a queue's stream. Opens that share
+// one each have their own, and the idlest may know only of messages that have been deleted since.
+func (s *Stream) Learn(b Bookmark) {
+	if _, isQueue := s.table.selection.(queueSelection); isQueue {
+		b.upgrade()
+		_, cursorAt := b.cursors(s.source)
+		for _, p := range b.Points {
+			s.table.reached(boundary{p.Position, p.Previous}, cursorAt(p), false)
+		}
+		s.noteStored(b.Newest)
+	}
+}
+
+// upgrade puts an Origin into today's fields.
+func (b *Bookmark) upgrade() {
+	if o := b.Origin; o != nil {
+		point := func(position int64, offset layout.QueueOffset) Point {
+			return Point{Position: position, Span: backend.Span{Queue: o.Queue, Epoch: o.Epoch, From: offset, To: maxOffset}}
+		}
+		b.Points = []Point{point(0, o.First), point(b.Points[0].Position, b.Points[0].Span.From)}
+		b.Exact, b.Identity = true, Identity{o.Epoch, int64(o.First)}
+	}
 }
 
 // cursors returns the bookmark's selection, and a function that makes the cursor of a point.

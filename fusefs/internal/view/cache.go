@@ -156,8 +156,6 @@ func (e *cacheEntry) follow(ctx context.Context, old cacheEntry, selection Selec
 		return 0, err
 	case at == seen:
 		return old.Generation, nil
-	case now.Front == old.Version.Front:
-		return old.Generation + 1, nil
 	}
-	return now.Front, nil
+	return max(now.Front, old.Generation+1), nil
 }

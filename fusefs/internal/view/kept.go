@@ -60,8 +60,6 @@ type spanCursor interface {
 	cursor
 	// survey returns the selection's spans as they are now, and where the cursor stands in them. The cursor must be a clone.
 	survey(ctx context.Context) (survey, cut, error)
-	// started returns the spans of a cursor that the selection has just started.
-	started() []backend.Span
 	// movedTo returns a cursor at other offsets.
 	movedTo(offsets cut) cursor
 }
@@ -88,9 +86,6 @@ func (c *queueCursor) survey(ctx context.Context) (survey, cut, error) {
 	}
 	return survey{[]backend.Span{c.span}, []backend.QueueInfo{info}}, cut{c.span.From}, notFoundAsGone(err, c.span.Queue.Topic)
 }
-
-func (c *queueCursor) started() []backend.Span { return []backend.Span{c.span} }
-func (c *topicCursor) started() []backend.Span { return c.history.spans }
 
 func (c *queueCursor) movedTo(offsets cut) cursor {
 	moved := c.clone().(*queueCursor)
@@ -186,10 +181,13 @@ func (k *keptLocator) locate(ctx context.Context, position int64) (boundary, cur
 	if err == nil {
 		m.last, err = m.find(ctx, m.base+position, m.end, m.last)
 	}
-	if errors.Is(err, backend.ErrGone) {
-		return at, c, nil // whose reads will tell
-	} else if err != nil {
+	switch {
+	case errors.Is(err, backend.ErrGone): // the table's cursor will tell its reader
+		return at, c, nil
+	case err != nil:
 		return boundary{}, nil, err
+	case m.last.sum < m.base: // the mark lies before the range, where there may be damage
+		return at, c, nil
 	}
 	if m.anchored {
 		k.save(m.keptState)

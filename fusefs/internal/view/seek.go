@@ -14,6 +14,8 @@ const (
 	minSpacing = 64 << 10
 	// seekTableBudget is for a stream that has no other way to seek.
 	seekTableBudget = 1 << 20
+	// cloneSpacing is how many bytes of text, for each byte of a cursor, may lie past the furthest point.
+	cloneSpacing = 1 << 10
 	minSeekPoints   = 16
 	// seekPointSize is about how many bytes a point takes, besides its cursor's memory.
 	seekPointSize = 256
@@ -92,7 +94,7 @@ func (t *seekTable) reached(at boundary, c cursor, end bool) {
 	}
 	due := at.position-t.points[len(t.points)-1].position >= t.spacing
 	// A clone costs as much as the topic has queues. That of a key costs nothing, and checkUnmoved needs it every time.
-	if worthAClone := at.position-t.furthest.position >= 16*int64(t.furthest.cursor.memory()); due || end || worthAClone {
+	if worthAClone := at.position-t.furthest.position >= cloneSpacing*int64(t.furthest.cursor.memory()); due || end || worthAClone {
 		t.furthest = seekPoint{at, c.clone()}
 	}
 	if due {

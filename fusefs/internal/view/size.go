@@ -39,7 +39,7 @@ func (s *Stream) Size(ctx context.Context) (int64, error) {
 	if err != nil && ctx.Err() != nil {
 		return 0, ctx.Err()
 	} else if err != nil && s.hasMore(ctx, err) {
-		size++
+		size += render.Unreadable
 	}
 	return int64(len(s.rendering.header)) + size, nil
 }

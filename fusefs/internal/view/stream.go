@@ -68,11 +68,12 @@ func newKeptStream(ctx context.Context, selection Selection, r Rendering) (*Stre
 		return nil, err
 	}
 	s.locator, s.exact = kept, true
-	for _, span := range c.(spanCursor).started() {
+	start, _, err := c.(spanCursor).survey(ctx)
+	for slot, span := range start.spans {
 		s.Epoch = span.Epoch
-		s.Generation += filterOf(selection).front(span, backend.QueueInfo{First: span.From})
+		s.Generation += filterOf(selection).front(span, backend.QueueInfo{First: span.From}) + start.infos[slot].Repairs
 	}
-	if r.form == render.Lines { // which costs little, and lets a reader seek past whatever is deleted next
+	if err == nil && r.form == render.Lines { // which costs little, and lets a reader seek past whatever is deleted next
 		_, err = s.Size(ctx)
 	}
 	return s, err

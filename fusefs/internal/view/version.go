@@ -39,12 +39,12 @@ func versionOf(ctx context.Context, s Selection) (v version, err error) {
 	for i := 0; i < len(infos) && err == nil; i++ {
 		var span backend.Span
 		span, err = f.span(ctx, b, infos[i])
-		v.Epoch, v.Deleted, v.Front = infos[i].Epoch, v.Deleted+int64(infos[i].First), v.Front+f.front(span, infos[i])
+		v.Epoch, v.Deleted, v.Front = infos[i].Epoch, v.Deleted+int64(infos[i].First), v.Front+f.front(span, infos[i])+infos[i].Repairs
 	}
 	return v, err
 }
 
-// front is one queue's share of version.Front.
+// front is what one queue's deletions, and the time, add to version.Front.
 func (f *filter) front(span backend.Span, info backend.QueueInfo) int64 {
 	switch r := f.within; {
 	case r.from.kind == byOffset:
@@ -89,3 +89,12 @@ func outlastsVersion(s Selection) bool {
 	}
 	return !s.readsFrom().can.Networked
 }
+
+// StartMoves reports whether a selection starts at an age, and so somewhere else each time it is made.
+func StartMoves(s Selection) bool {
+	f := filterOf(s)
+	return f != nil && f.within.startMoves
+}
+
+// KeepStart makes a selection that has not been used start where an earlier one of the same name did. Both must have StartMoves.
+func KeepStart(s, earlier Selection) { filterOf(s).within.from = filterOf(earlier).within.from }
