@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"strconv"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -62,6 +63,7 @@ func growthRows() []row {
 		}},
 		call("grow-key", "with 10 million messages and keys, 10,000 topics and 9,000 groups: reading a key in a topic", (*grownStore).lookUp),
 		call("grow-tail", "the same: `tail -n 10` of a queue", (*grownStore).tail),
+		call("grow-topic-tail", "the same: `tail -n 10` of a topic as JSON", (*grownStore).tailTopic),
 		call("grow-topic", "the same: `mkdir` of a topic", func(_ *grownStore, d *daemon) (float64, error) { return timeMkdirs(d.path("topics")) }),
 		call("grow-group", "the same: `mkdir` of a group", func(_ *grownStore, d *daemon) (float64, error) { return timeMkdirs(d.path("groups")) }),
 		last,
@@ -147,6 +149,17 @@ func (s *grownStore) tail(d *daemon) (float64, error) {
 		got, err := output(exec.Command("tail", "-n", "10", d.path(scaleQueue, "messages")))
 		if err == nil && got+"\n" != string(want) {
 			err = fmt.Errorf("tail printed %.40q, not %.40q", got, want)
+		}
+		return err
+	})
+}
+
+func (s *grownStore) tailTopic(d *daemon) (float64, error) {
+	want := string(appendNumbered(nil, s.messages-1, growthBody)) + `"}`
+	return meanSeconds(100, func(int) error {
+		got, err := output(exec.Command("tail", "-n", "10", d.path("json", scaleTopic, "messages")))
+		if err == nil && (!strings.HasSuffix(got, want) || strings.Count(got, "\n") != 9) {
+			err = fmt.Errorf("tail printed %.40q, not ten lines that end in %.40q", got, want)
 		}
 		return err
 	})

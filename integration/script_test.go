@@ -61,6 +61,8 @@ func runScripts(t *testing.T, backend string, dirs []string, prepare func(*sandb
 				return os.Geteuid() == 0, nil
 			case "linux6.5":
 				return kernel.AtLeast(6, 5), nil
+			case "linux6.6":
+				return kernel.AtLeast(6, 6), nil
 			case "store", "cluster":
 				return name == backend, nil
 			}
