@@ -154,8 +154,12 @@ func (fs *fileSystem) Link(_ <-chan struct{}, in *fuse.LinkIn, name string, out 
 			return err
 		}
 		made, err := fs.tree.Lookup(fs.ctx, who, dir.Node, name)
-		if err == nil {
+		switch {
+		case err == nil:
 			fs.enter(&in.InHeader, dir, made, out)
+		case errors.Is(err, backend.ErrNotFound) && fs.session.Nodes.Rebind(n): // a slow send has outlasted the new name
+			out.NodeId, err = n.ID, nil
+			fs.stat(&in.InHeader, n, &out.Attr)
 		}
 		return err
 	})

@@ -256,6 +256,7 @@ func (h *Handle) Abandon() (note string) {
 	n, i := h.file, h.file.inode
 	i.mu.Lock()
 	defer i.mu.Unlock()
+	i.progress.CutOff = i.progress.CutOff || h.writes && i.progress.unfinished(true)
 	if !h.writes || !i.dirty || n.draft == nil {
 		return ""
 	}

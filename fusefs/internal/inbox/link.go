@@ -30,7 +30,10 @@ func (u User) Link(ctx context.Context, n, folder *Node, name string) error {
 	}
 	if err = update(true, changed...); err != nil {
 		link.names.mu.Lock()
-		link.remove()
+		if link.remove(); changed[0] == n {
+			n.holds.ByName = false
+			n.version++
+		}
 		link.names.mu.Unlock()
 	}
 	return errors.Join(err, (&Handle{file: link}).release(0))

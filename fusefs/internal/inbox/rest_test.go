@@ -155,6 +155,31 @@ func TestAPaddedFileThatIsOpenAtACrashIsHeld(t *testing.T) {
 	r.Expect("one\x00\x00")
 }
 
+func TestAFileThatMayBeMappedAtAStopIsHeld(t *testing.T) {
+	r := newRig(t, Mode{})
+	h, err := owner.Create(r.node("."), "a", os.O_RDWR, Attr{})
+	Must(t, err)
+	Must(t, errors.Join(h.WriteAt([]byte("one"), 0), h.Truncate(5), h.Flush(ctx)))
+	h.Abandon()
+	Must(t, h.Release(ctx))
+	Equal(t, r.state(), map[string]string{"a": "one\x00\x00"})
+}
+
+func TestARefusedLinkChangesNothing(t *testing.T) {
+	r := newRig(t, Mode{})
+	r.dropFile("a.writing", "one")
+	r.Disk.SetFault(func(op memfs.Op) error {
+		if op.Kind == memfs.OpWrite {
+			return syscall.ENOSPC
+		}
+		return nil
+	})
+	Refused(t, owner.Link(ctx, r.node("a.writing"), r.node("."), "a"), syscall.ENOSPC)
+	r.Disk.SetFault(nil)
+	r.wait(temporaryRest)
+	Equal(t, r.state(), map[string]string{"@a.writing": "one"})
+}
+
 func TestALinkRefusesToCopyDamage(t *testing.T) {
 	r := newRig(t, Mode{})
 	r.dropFile("a.tmp", Spilled)

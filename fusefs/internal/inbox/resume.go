@@ -12,8 +12,8 @@ import (
 	"mqfs/fusefs/internal/producer"
 )
 
-// fileState is a file that is open, is about to be saved or published, or lingers, for a successor. It overrides the file's row in the journal.
-// All other nodes are whole in the journal.
+// fileState is a file that is open, is about to be saved or published, or lingers, for a successor.
+// It overrides the file's row in the journal. All other nodes are whole in the journal.
 type fileState struct {
 	Inbox    ID
 	Location draft.Location
