@@ -16,7 +16,7 @@ type Lens interface {
 	// Hidden returns the listed messages that do not show.
 	Hidden(ctx context.Context, sub *Subscription) ([]Ref, error)
 	// Name returns the name under which one of the others does.
-	Name(ctx context.Context, sub *Subscription, l Label) string
+	Name(ctx context.Context, sub *Subscription, m Ref, l Label) string
 }
 
 // watchID allows a subscription two Arrivals: one with a lens, and one without.
@@ -105,11 +105,11 @@ func without(listed []queueSpan, hidden []Ref) (rest []queueSpan) {
 	return rest
 }
 
-func (a *Arrivals) name(ctx context.Context, sub *Subscription, l Label) string {
+func (a *Arrivals) name(ctx context.Context, sub *Subscription, q backend.Queue, l Label) string {
 	if a.lens == nil {
 		return l.Name
 	}
-	return a.lens.Name(ctx, sub, l)
+	return a.lens.Name(ctx, sub, Ref{q, l.Offset}, l)
 }
 
 // Tell calls tell with at most limit new names, and reports whether there are more.
@@ -123,7 +123,7 @@ func (a *Arrivals) Tell(ctx context.Context, limit int, tell func(names []string
 	var batch backend.Batch
 	var names []string
 	for _, s := range news {
-		if err := sub.label(ctx, s, &batch, func(l Label) { names = append(names, a.name(ctx, sub, l)) }); err != nil {
+		if err := sub.label(ctx, s, &batch, func(l Label) { names = append(names, a.name(ctx, sub, s.queue.name, l)) }); err != nil {
 			a.untell(news)
 			return false, due, err
 		}

@@ -1,6 +1,7 @@
 package group
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -16,7 +17,7 @@ import (
 type Label struct {
 	Offset   layout.QueueOffset
 	Name     string
-	FileName string // "" without a key
+	FileName string // Name, if it has no key
 	Stored   time.Time
 	bodySize int64 // negative if it takes inflating to tell
 }
@@ -158,7 +159,8 @@ func (r *messageReader) eachLabel(ctx context.Context, q backend.Queue, s span, 
 	batch.SkipBodies = true
 	keep := func(offset layout.QueueOffset, key []byte, stored time.Time, bodySize int64) {
 		m := Ref{q, offset}
-		l := Label{offset, r.name(m, string(key)), r.fileName(string(key)), stored, bodySize}
+		name := r.name(m, string(key))
+		l := Label{offset, name, cmp.Or(r.fileName(string(key)), name), stored, bodySize}
 		r.labels.Add(messageKey{m, r.epoch}, l)
 		yield(l)
 	}

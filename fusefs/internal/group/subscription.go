@@ -222,15 +222,17 @@ func (sub *Subscription) Touch(ctx context.Context, name string) error {
 	})
 }
 
-// TouchMessage is Touch for whichever worker has claimed a message, if any has.
-func (sub *Subscription) TouchMessage(m Ref) error {
-	p := sub.progress
-	return p.locked(func() error {
-		if q := p.queues[m.Queue]; q != nil && q.claims[m.Offset] != nil && q.claims[m.Offset].list == &p.claims.working {
-			p.claims.touch(q.claims[m.Offset])
+// Fate returns whether a message is acknowledged, and the name of its claim if a worker has it.
+func (sub *Subscription) Fate(m Ref) (acknowledged bool, claim string) {
+	_ = sub.progress.locked(func() error { // one that has ended knows of none
+		if q := sub.progress.queues[m.Queue]; q != nil {
+			if acknowledged = q.isAcked(m.Offset); q.claims[m.Offset] != nil {
+				claim = q.claims[m.Offset].name
+			}
 		}
 		return nil
 	})
+	return acknowledged, claim
 }
 
 // Rename gives a claim another name.

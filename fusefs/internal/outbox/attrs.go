@@ -1,6 +1,8 @@
 package outbox
 
 import (
+	"context"
+
 	"mqfs/fusefs/internal/group"
 	"mqfs/fusefs/internal/handover"
 	"mqfs/fusefs/internal/outbox/ownfiles"
@@ -20,7 +22,10 @@ func (s *Service) MessageAttr(r ownfiles.Root, m group.Ref) (attr ownfiles.Attr,
 }
 
 // SetMessageAttr also restarts the timeout of the message's claim.
-func (b Box) SetMessageAttr(m group.Ref, attr ownfiles.Attr) error {
+func (b Box) SetMessageAttr(ctx context.Context, m group.Ref, attr ownfiles.Attr) error {
 	b.attrs.put(messageKey{b.Root, m}, attr)
-	return b.Sub.TouchMessage(m)
+	if _, claim := b.Sub.Fate(m); claim != "" {
+		return b.Sub.Touch(ctx, claim)
+	}
+	return nil
 }

@@ -95,6 +95,7 @@ func (b Box) Remove(ctx context.Context, p string, unread bool) error {
 	if err := b.checkNoClaims(ctx, p, e); err != nil {
 		return err
 	}
+	b.vacate(ctx, p)
 	return b.Files.Remove(b.Root, p)
 }
 
@@ -113,9 +114,9 @@ func (b Box) checkNoClaims(ctx context.Context, p string, e Entry) error {
 func (b Box) finish(ctx context.Context, p string, e Entry, f fate, guarded bool) (err error) {
 	switch {
 	case e.Claim != "" && f == done:
-		err = b.Sub.Finish(ctx, e.Claim)
+		err = b.endClaim(ctx, e, guarded, func() error { return b.Sub.Finish(ctx, e.Claim) })
 	case e.Claim != "":
-		err = b.Sub.RejectClaim(ctx, e.Claim)
+		err = b.endClaim(ctx, e, guarded, func() error { return b.Sub.RejectClaim(ctx, e.Claim) })
 	case f == done:
 		err = b.take(ctx, e.Message, guarded, func() error { return b.Sub.Acknowledge(ctx, e.Message) })
 	default:
@@ -144,7 +145,7 @@ func (b Box) MoveOut(ctx context.Context, p string, move func(Entry) error) erro
 		return refusal.New(syscall.EXDEV, "a consumer's own files cannot be renamed out of their outbox", "use mv, which then copies them")
 	case e.Claim != "":
 		defer b.touchFolderOf(p)
-		return move(e)
+		return b.endClaim(ctx, e, false, func() error { return move(e) })
 	}
 	return b.take(ctx, e.Message, false, func() error { return move(e) })
 }
@@ -197,17 +198,17 @@ func (b Box) moveMessage(ctx context.Context, from, to string, e Entry, target *
 			if conflict != nil {
 				return conflict
 			}
-			return b.Sub.Claim(ctx, e.Message, claimAt(to))
+			return b.claim(claimAt(to), e.Message, func() error { return b.Sub.Claim(ctx, e.Message, claimAt(to)) })
 		})
 	case conflict != nil:
 		return conflict
 	case f == putBack:
-		if l.FileName != "" {
-			b.giveName(l.FileName, e.Message)
-		}
-		return b.Sub.PutBack(ctx, e.Claim)
+		b.giveName(l.FileName, e.Message, to != l.FileName)
+		return b.endClaim(ctx, e, false, func() error { return b.Sub.PutBack(ctx, e.Claim) })
 	}
-	return b.Sub.Rename(ctx, e.Claim, claimAt(to))
+	return b.endClaim(ctx, e, false, func() error {
+		return b.claim(claimAt(to), e.Message, func() error { return b.Sub.Rename(ctx, e.Claim, claimAt(to)) })
+	})
 }
 
 // moveOwn takes along the claimed messages in a folder, each to the fate of its new path.
@@ -226,6 +227,7 @@ func (b Box) moveOwn(ctx context.Context, from, to string, e Entry, target *Entr
 			return err
 		}
 	}
+	b.vacate(ctx, from)
 	if err := b.Files.Rename(b.Root, from, to); err != nil {
 		return err
 	}

@@ -27,12 +27,15 @@ type nameKey struct {
 	Name string
 }
 
-// A holding says which message has a name, or last had it. A message that has been read keeps its name even if
-// an older one comes back. The one that was waiting behind it is guarded: it cannot be acknowledged until it has been read,
-// since that would most likely be a late rm for the first.
+// A holding says which message has a name, or last had it. The one that comes next is guarded: it cannot be
+// acknowledged until it has been read, since that would most likely be a late rm for the first.
+// A claim's path has a holding too, under the claim's name. It stays behind if the claim times out.
 type holding struct {
 	Message group.Ref
-	Read    bool
+	// Opened means that it keeps the name even if an older message comes back.
+	Opened, Read bool
+	// Displaced means that it shows under its name in pending/.
+	Displaced bool
 	// A guard lasts until GuardEnds, or with a zero time for good.
 	Guarded   bool
 	GuardEnds time.Time
@@ -52,13 +55,15 @@ func (h holding) next(m group.Ref) holding {
 	n := holding{Message: m, Request: h.Request, Took: h.Took}
 	switch taken := h.Took == h.Message && !h.TookAt.IsZero(); {
 	case taken && h.Alone:
-	case h.Read || h.Guarded && h.GuardEnds.IsZero():
+	case h.Opened || h.Read || h.Guarded && h.GuardEnds.IsZero():
 		n.Guarded = true
 	case taken:
 		n.Guarded, n.GuardEnds = true, h.TookAt.Add(unreadGuard)
 	}
 	return n
 }
+
+func (h holding) keepsName() bool { return h.Opened || h.Displaced }
 
 func (h holding) guards(now time.Time) bool {
 	return h.Guarded && !h.Read && (h.GuardEnds.IsZero() || now.Before(h.GuardEnds))
@@ -106,11 +111,25 @@ func (hs *holders) forget(matches func(ownfiles.Root) bool) {
 	hs.removeIf(func(k nameKey) bool { return matches(k.Root) })
 }
 
+// Unpin lets the oldest message of each name show again, after the group has been moved.
+func (s *Service) Unpin(r ownfiles.Root) {
+	defer Box{Service: s, Root: r}.lock()()
+	for _, key := range s.holders.Keys() {
+		if h, _ := s.holders.Peek(key); key.Root == r && h.keepsName() {
+			h.Opened, h.Displaced = false, false
+			s.holders.put(key, h)
+		}
+	}
+	s.indexes.forget(func(other ownfiles.Root) bool { return other == r })
+}
+
 // The unexported methods below need the outbox's lock.
+
+func (b Box) key(name string) nameKey { return nameKey{b.Root, name} }
 
 // holderIn is the chooser of an outbox.
 func (b Box) holderIn(x *index, name string) *message {
-	if h, ok := b.holders.Peek(nameKey{b.Root, name}); ok && x.all[h.Message] != nil {
+	if h, ok := b.holders.Peek(b.key(name)); ok && h.keepsName() && x.all[h.Message] != nil {
 		return x.all[h.Message]
 	}
 	return x.byName[name][0]
@@ -118,7 +137,7 @@ func (b Box) holderIn(x *index, name string) *message {
 
 // holder returns the pending message that has a file name.
 func (b Box) holder(ctx context.Context, name string) (group.Ref, error) {
-	if h, ok := b.holders.Peek(nameKey{b.Root, name}); ok {
+	if h, ok := b.holders.Peek(b.key(name)); ok && h.keepsName() {
 		if _, err := b.Sub.Find(ctx, h.Message); !isMissing(err) {
 			return h.Message, err
 		}
@@ -138,18 +157,24 @@ func (b Box) holder(ctx context.Context, name string) (group.Ref, error) {
 	return x.byName[name][0].Ref, nil
 }
 
-// NoteRead records that a program has read a message.
-func (b Box) NoteRead(ctx context.Context, m group.Ref) {
+// NoteOpen records that a program has opened a message, or with read set, that it has read it.
+func (b Box) NoteOpen(ctx context.Context, m group.Ref, read bool) {
 	defer b.lock()()
-	l, err := b.Sub.Find(ctx, m)
-	if err != nil || l.FileName == "" {
+	l, err := b.Sub.Label(ctx, m)
+	if err != nil {
 		return
 	}
-	key := nameKey{b.Root, l.FileName}
-	if h := b.holders.of(key, m); !h.Read || h.Alone {
-		if holder, err := b.holder(ctx, l.FileName); err == nil && holder == m {
-			h.Read, h.Alone = true, false // if it was taken, it has come back
-			b.holders.put(key, h)
+	if _, claim := b.Sub.Fate(m); claim != "" {
+		for _, key := range []nameKey{b.key(claim), b.key(l.FileName)} { // the latter counts if it is put back
+			if h, _ := b.holders.Peek(key); read && h.Message == m && !h.Read {
+				h.Read = true
+				b.holders.put(key, h)
+			}
+		}
+	} else if holder, err := b.holder(ctx, l.FileName); err == nil && holder == m {
+		if h := b.holders.of(b.key(l.FileName), m); !h.Opened || read && !h.Read {
+			h.Opened, h.Read, h.Alone = true, h.Read || read, false // if it was taken, it has come back
+			b.holders.put(b.key(l.FileName), h)
 		}
 	}
 }
@@ -160,10 +185,7 @@ func (b Box) take(ctx context.Context, m group.Ref, final bool, work func() erro
 	if err != nil {
 		return err
 	}
-	if l.FileName == "" { // no other can have its name
-		return work()
-	}
-	key, request := nameKey{b.Root, l.FileName}, handover.CallOf(ctx).Request
+	key, request := b.key(l.FileName), handover.CallOf(ctx).Request
 	before := b.holders.of(key, m)
 	switch {
 	case request != 0 && request == before.Request && before.Took != m: // the last process has served it
@@ -176,6 +198,7 @@ func (b Box) take(ctx context.Context, m group.Ref, final bool, work func() erro
 		return err
 	}
 	h := before
+	h.Opened, h.Displaced = false, false
 	h.Request, h.Took, h.TookAt, h.Alone = request, m, b.Now(), !x.shared[l.FileName] && !x.window.Full
 	b.holders.put(key, h) // first, or a successor could take the next message too
 	if err := work(); err != nil {
@@ -189,11 +212,37 @@ func (b Box) take(ctx context.Context, m group.Ref, final bool, work func() erro
 }
 
 // giveName has a message that is about to be pending again replace whichever has its name, as a rename does.
-func (b Box) giveName(name string, m group.Ref) {
-	key := nameKey{b.Root, name}
-	if h, ok := b.holders.Peek(key); ok && h.Message != m && !h.Read {
-		b.holders.put(key, holding{Message: m})
-	} else {
-		b.holders.put(key, h.next(m))
+func (b Box) giveName(name string, m group.Ref, displaced bool) {
+	old, _ := b.holders.Peek(b.key(name))
+	h := old.next(m)
+	if old.Message != m && !old.Opened && !old.Read { // nobody can mean the other
+		h.Guarded = false
 	}
+	h.Opened, h.Displaced, h.Alone = true, displaced, false
+	b.holders.put(b.key(name), h)
+}
+
+// claim runs work that gives a message a claim of that name. If another's claim of that name has timed out,
+// its worker may still be going to remove the file.
+func (b Box) claim(name string, m group.Ref, work func() error) error {
+	old, had := b.holders.Peek(b.key(name))
+	h := holding{Message: m, Guarded: had && (old.Message != m || old.guards(b.Now()))}
+	if err := work(); err != nil {
+		return err
+	}
+	b.holders.put(b.key(name), h)
+	return nil
+}
+
+// endClaim runs work that takes a claimed message from its path. If final, that is the end of the message for the group.
+func (b Box) endClaim(ctx context.Context, e Entry, final bool, work func() error) error {
+	if h, _ := b.holders.Peek(b.key(e.Claim)); final && h.Message == e.Message && h.guards(b.Now()) {
+		return errUnread
+	}
+	b.vacate(ctx, pathOf(e.Claim))
+	err := work()
+	if err == nil {
+		b.holders.Remove(b.key(e.Claim))
+	}
+	return err
 }

@@ -3,7 +3,6 @@ package outbox
 import (
 	"cmp"
 	"context"
-	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -30,19 +29,15 @@ func oldestFirst(a, b *message) int {
 
 // An index finds the listed messages by file name, so that a lookup need not go through them all. Its outbox's lock guards it.
 type index struct {
-	window  group.Window
-	all     map[group.Ref]*message
-	byName  map[string][]*message // oldest first
-	keyless map[*message]bool
-	shared  map[string]bool // the names that several have
+	window group.Window
+	all    map[group.Ref]*message
+	byName map[string][]*message // oldest first
+	shared map[string]bool       // the names that several have
 }
 
 func (x *index) add(ref group.Ref, l group.Label) {
 	m := &message{ref, l.Name, l.FileName, l.Stored}
-	if x.all[ref] = m; m.FileName == "" {
-		x.keyless[m] = true
-		return
-	}
+	x.all[ref] = m
 	others := x.byName[m.FileName]
 	i, _ := slices.BinarySearchFunc(others, m, oldestFirst)
 	if x.byName[m.FileName] = slices.Insert(others, i, m); len(others) > 0 {
@@ -52,10 +47,7 @@ func (x *index) add(ref group.Ref, l group.Label) {
 
 func (x *index) remove(ref group.Ref) {
 	m := x.all[ref]
-	if delete(x.all, ref); m.FileName == "" {
-		delete(x.keyless, m)
-		return
-	}
+	delete(x.all, ref)
 	rest := x.byName[m.FileName]
 	if i, _ := slices.BinarySearchFunc(rest, m, oldestFirst); i == 0 {
 		rest = rest[1:]
@@ -75,7 +67,7 @@ type chooser func(x *index, name string) *message
 
 // shown returns the messages that no other hides, oldest first.
 func (x *index) shown(holder chooser) []*message {
-	shown := slices.Collect(maps.Keys(x.keyless))
+	shown := make([]*message, 0, len(x.byName))
 	for name := range x.byName {
 		shown = append(shown, holder(x, name))
 	}
@@ -120,7 +112,7 @@ func (all *indexes) get(r ownfiles.Root) *index {
 	if x, ok := all.byRoot.Get(r); ok {
 		return x.index
 	}
-	return &index{all: map[group.Ref]*message{}, byName: map[string][]*message{}, keyless: map[*message]bool{}, shared: map[string]bool{}}
+	return &index{all: map[group.Ref]*message{}, byName: map[string][]*message{}, shared: map[string]bool{}}
 }
 
 // put does not keep an empty index, whose maps would stay as large as they once were.

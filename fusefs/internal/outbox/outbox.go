@@ -9,6 +9,7 @@
 package outbox
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -105,7 +106,7 @@ func (b Box) lookup(ctx context.Context, p string) (Entry, error) {
 		return e, err
 	}
 	m, err := b.holder(ctx, p)
-	if isMissing(err) {
+	if isMissing(err) || err == nil && b.holders.of(b.key(p), m).Displaced {
 		m, err = b.displaced(ctx, p)
 	}
 	return Entry{Name: p, Message: m}, err
@@ -120,7 +121,7 @@ func (b Box) placed(ctx context.Context, p string) (Entry, error) {
 	return Entry{Name: path.Base(p), Message: m, Claim: claimAt(p)}, err
 }
 
-// displaced finds a message under its name in pending/. It has that if it lacks a key, or if the consumer is using its own.
+// displaced finds a message that shows under its name in pending/.
 func (b Box) displaced(ctx context.Context, name string) (group.Ref, error) {
 	m, ok := b.ParseName(b.Root.Topic, name)
 	if !ok {
@@ -130,26 +131,34 @@ func (b Box) displaced(ctx context.Context, name string) (group.Ref, error) {
 	if err != nil {
 		return m, err
 	}
-	if l.Name != name || b.nameOf(ctx, l) != name {
-		return m, errNoEntry
-	}
-	if l.FileName != "" {
-		if holder, err := b.holder(ctx, l.FileName); err != nil || holder != m {
-			return m, errors.Join(err, errNoEntry)
-		}
+	if holder, err := b.holder(ctx, l.FileName); err != nil || holder != m || b.nameOf(ctx, m, l.FileName, l.Name) != name {
+		return m, cmp.Or(err, errNoEntry)
 	}
 	return m, nil
 }
 
-// nameOf returns the name under which a pending message shows, if it does.
-func (b Box) nameOf(ctx context.Context, l group.Label) string {
-	if l.FileName == "" {
-		return l.Name
+// nameOf returns the name under which the holder of a file name shows. If the consumer is using that name for something else,
+// it is the message's name in pending/. It then stays so, or an rm meant for the other could take the message.
+func (b Box) nameOf(ctx context.Context, m group.Ref, fileName, pendingName string) string {
+	h := b.holders.of(b.key(fileName), m)
+	if !h.Displaced {
+		if _, err := b.placed(ctx, fileName); err != nil {
+			return fileName
+		}
+		h.Displaced = true
+		b.holders.put(b.key(fileName), h)
 	}
-	if _, err := b.placed(ctx, l.FileName); err == nil {
-		return l.Name
+	return pendingName
+}
+
+// vacate is called before a consumer's file, folder or claim leaves a path.
+func (b Box) vacate(ctx context.Context, p string) {
+	if strings.Contains(p, "/") {
+		return
 	}
-	return l.FileName
+	if m, err := b.holder(ctx, p); err == nil {
+		b.nameOf(ctx, m, p, "")
+	}
 }
 
 // List returns what is in a folder, or in the outbox itself for "". Pending messages come last, oldest first.
@@ -180,10 +189,10 @@ func (b Box) List(ctx context.Context, folder string) ([]Entry, error) {
 	}
 	for _, m := range x.shown(b.holderIn) {
 		name := m.FileName
-		if _, taken := placed[name]; taken || name == "" {
-			name = m.Name
+		if _, taken := placed[name]; taken || b.holders.of(b.key(name), m.Ref).Displaced {
+			name = b.nameOf(ctx, m.Ref, m.FileName, m.Name)
 		}
-		if _, taken := placed[name]; !taken {
+		if _, taken := placed[name]; !taken && (name == m.FileName || len(x.byName[name]) == 0) {
 			entries = append(entries, Entry{Name: name, Message: m.Ref})
 		}
 	}
@@ -224,6 +233,8 @@ func (s *Service) Hidden(ctx context.Context, sub *group.Subscription) ([]group.
 	return x.hidden(b.holderIn), nil
 }
 
-func (s *Service) Name(ctx context.Context, sub *group.Subscription, l group.Label) string {
-	return s.Box(sub).nameOf(ctx, l)
+func (s *Service) Name(ctx context.Context, sub *group.Subscription, m group.Ref, l group.Label) string {
+	b := s.Box(sub)
+	defer b.lock()()
+	return b.nameOf(ctx, m, l.FileName, l.Name)
 }

@@ -1,6 +1,7 @@
 package outbox
 
 import (
+	"cmp"
 	"errors"
 	"flag"
 	"fmt"
@@ -30,7 +31,7 @@ func TestFates(t *testing.T) {
 		{"a", "a", "done/a", done}, {"a", "work/a", "work/.camel/a", done}, {"a", "a", "ARCHIVE/2026/b", done},
 		{"a", "a", "a.done", done}, {"a.csv", "a.csv", "a.OK", done}, {"a", "a.busy", "a.bak", done}, {"a.ok", "a.ok", "a.ok.ok", done},
 		{"a.ok", "a.ok", "work/a.ok", claimed}, {"a.ok", "a.ok", "7-a.ok", claimed}, {"a.ok", "a.ok.7", "work/a.ok", claimed},
-		{"a.ok", "a.ok.7", "a.ok", putBack}, {"a", "work/a", "a", putBack}, {"", "work/0-0", "0-0", putBack},
+		{"a.ok", "a.ok.7", "a.ok", putBack}, {"a", "work/a", "a", putBack}, {"0-0", "work/0-0", "0-0", putBack},
 		{"a", "a", "error/a", failed}, {"a", "a", "done/failed/a.done", failed},
 	} {
 		if got := fateOf(&rules, group.Label{Name: "0-0", FileName: c.own}, c.from, c.to); got != c.want {
@@ -60,11 +61,74 @@ func TestAConsumerThatReadsNothingWaitsOnlyBriefly(t *testing.T) {
 	r.must(r.Remove(ctx, "go", false))
 }
 
+// Each story has two messages called x. Its last call is meant for one, and would take the other unread.
+func TestACallMeantForAnotherMessageIsRefused(t *testing.T) {
+	timeOut := func(r *rig) { r.now = r.now.Add(time.Hour) }
+	for name, story := range map[string]func(r *rig, first, second group.Ref) error{
+		"the first is put back while the second is open": func(r *rig, _, second group.Ref) error {
+			r.must(r.Rename(ctx, "x", "x.mine"))
+			r.NoteOpen(ctx, second, false)
+			r.must(r.Rename(ctx, "x.mine", "x"))
+			return r.Remove(ctx, "x", false)
+		},
+		"the second is claimed where the first timed out": func(r *rig, _, second group.Ref) error {
+			r.must(r.Rename(ctx, "x", "x.mine"))
+			r.NoteOpen(ctx, second, false)
+			timeOut(r)
+			r.must(r.Rename(ctx, "x", "x.mine"))
+			return r.Remove(ctx, "x.mine", false)
+		},
+		"the first has gone by way of pending/": func(r *rig, first, _ group.Ref) error {
+			r.NoteOpen(ctx, first, true)
+			r.must(r.Sub.Acknowledge(ctx, first))
+			return r.Rename(ctx, "x", "x.done")
+		},
+	} {
+		r := newRig(t)
+		if err := story(r, r.send(0, "x"), r.send(0, "x")); !errors.Is(err, errUnread) {
+			t.Errorf("%s: %v", name, err)
+		}
+	}
+}
+
+func TestAnOpenMessageKeepsItsName(t *testing.T) {
+	r := newRig(t)
+	_, second := r.send(0, "x"), r.send(0, "x")
+	r.must(r.Rename(ctx, "x", "x.mine"))
+	r.NoteOpen(ctx, second, false)
+	r.now = r.now.Add(time.Hour)
+	if e, err := r.Lookup(ctx, "x"); e.Message != second {
+		t.Errorf("once the first is back, x is %+v, %v", e, err)
+	}
+}
+
+func TestAMessageDoesNotTakeTheNameThatAConsumerFrees(t *testing.T) {
+	r := newRig(t)
+	r.must(r.Mkdir(ctx, "x", ownfiles.Attr{}))
+	m := r.send(0, "x")
+	r.must(r.Remove(ctx, "x", false))
+	if err := r.Remove(ctx, "x", false); !isMissing(err) || r.walk("", map[string]Entry{})["0-0"].Message != m {
+		t.Errorf("a second rm gave %v, and left %v", err, r.walk("", map[string]Entry{}))
+	}
+}
+
+func TestAKeyMayBeAnotherMessagesNameInPending(t *testing.T) {
+	r := newRig(t)
+	first, second := r.send(0, ""), r.send(0, "0-0")
+	for _, m := range []group.Ref{first, second} {
+		if listed := r.walk("", map[string]Entry{}); len(listed) != 1 || listed["0-0"].Message != m {
+			t.Fatalf("listed: %v", listed)
+		}
+		r.NoteOpen(ctx, m, true)
+		r.must(r.Remove(ctx, "0-0", false))
+	}
+}
+
 func TestFinishedNamesAreForgotten(t *testing.T) {
 	r := newRig(t)
 	for i := range 300 {
 		name := fmt.Sprint("file", i)
-		r.NoteRead(ctx, r.send(0, name))
+		r.NoteOpen(ctx, r.send(0, name), true)
 		r.must(r.Remove(ctx, name, false))
 		r.now = r.now.Add(time.Second)
 	}
@@ -87,7 +151,7 @@ func TestAFullOutboxReadsEachMessageOnce(t *testing.T) {
 			t.Fatalf("%d messages do not show", left)
 		}
 		for _, e := range entries {
-			r.NoteRead(ctx, e.Message)
+			r.NoteOpen(ctx, e.Message, true)
 			r.must(r.Remove(ctx, e.Name, false))
 			if _, err := r.Lookup(ctx, e.Name+".lock"); !isMissing(err) {
 				t.Fatal(err)
@@ -109,6 +173,8 @@ type model struct {
 	guarded map[group.Ref]bool
 	dead    int64
 }
+
+func (m *model) fileName(ref group.Ref) string { return cmp.Or(m.keys[ref], pendingName(ref, "")) }
 
 // took notes that a message has left its name. The one that shows next is guarded if it was waiting and the first was read.
 func (m *model) took(e Entry, before map[string]Entry) {
@@ -142,14 +208,14 @@ func (m *model) check() {
 			m.t.Fatalf("%+v should not be at %s", e, p)
 		}
 		if shown[e.Message] = p; e.Claim == "" {
-			names[m.keys[e.Message]]++
+			names[m.fileName(e.Message)]++
 		}
 	}
-	for ref, key := range m.keys {
-		switch p := m.claims[ref]; {
+	for ref := range m.keys {
+		switch p, key := m.claims[ref], m.fileName(ref); {
 		case p != "" && shown[ref] != p:
 			m.t.Fatalf("the claim at %s shows as %q", p, shown[ref])
-		case p == "" && (key == "" && shown[ref] == "" || key != "" && names[key] != 1):
+		case p == "" && names[key] != 1:
 			m.t.Fatalf("%d pending messages with the key %q show, in %v", names[key], key, shown)
 		}
 	}
@@ -167,7 +233,7 @@ func (m *model) check() {
 // moved applies the move of one message.
 func (m *model) moved(e Entry, from, to string) {
 	rules := settings.Defaults(nil, "")
-	switch fateOf(&rules, group.Label{Name: pendingName(e.Message, ""), FileName: m.keys[e.Message]}, from, to) {
+	switch fateOf(&rules, group.Label{Name: pendingName(e.Message, ""), FileName: m.fileName(e.Message)}, from, to) {
 	case failed:
 		m.dead++
 		fallthrough
@@ -219,7 +285,7 @@ func TestRandomCallsAgainstModel(t *testing.T) {
 			"": func(*rapid.T) { m.check() }, "send": send, "send more": send,
 			"read": func(t *rapid.T) {
 				_, e, _ := pick(t, func(e Entry) bool { return e.Own == nil && e.Claim == "" })
-				m.NoteRead(ctx, e.Message)
+				m.NoteOpen(ctx, e.Message, true)
 				m.read[e.Message] = true
 			},
 			"mkdir": func(t *rapid.T) { _ = m.Mkdir(ctx, newPath(t), ownfiles.Attr{}) },

@@ -42,8 +42,9 @@ type Store struct {
 	path     string
 	readOnly bool
 
-	writeMu sync.Mutex          // taken before mu, so that readers do not wait for the disk
-	table   *journal.Table[row] // nil until something is set, so that most stores have no such file
+	appendMu sync.Mutex          // taken before writeMu
+	writeMu  sync.Mutex          // taken before mu, so that readers do not wait for the disk
+	table    *journal.Table[row] // nil until something is set, so that most stores have no such file
 
 	mu      sync.RWMutex
 	entries map[string]entry
@@ -170,6 +171,12 @@ func (s *Store) Set(scope Scope, name string, file []byte) error {
 		return nil
 	}
 	return s.replace(scope.key(), e)
+}
+
+// LockAppends is for a caller who sets a value that it has made from the present Text.
+func (s *Store) LockAppends() (unlock func()) {
+	s.appendMu.Lock()
+	return s.appendMu.Unlock
 }
 
 // trim cuts the white space around a text, but not a space that a backslash keeps.

@@ -42,7 +42,7 @@ func (a groups) rows() table {
 			mode: modeDir, hint: hintPending, remove: a.unsubscribe,
 			fixed: slices.Concat(fixed("", "offset", "lag", "pending", "claimed", "outbox"), fixed("subscription/", "settings")), unlisted: fixed("", "consume", "follow"),
 		},
-		"offset":  snapshot(row{ofEpoch: true, membersRemove: true, remove: a.wipes.begin, write: inSubscription(a.service, a.writeOffset)}, inSubscription(a.service, offsetText)),
+		"offset":  snapshot(row{ofEpoch: true, membersRemove: true, remove: a.wipes.begin, write: inSubscription(a.service, a.openOffset)}, inSubscription(a.service, offsetText)),
 		"lag":     snapshot(row{membersRemove: true, remove: a.wipes.begin, hint: "to move the group, write to its offset"}, inSubscription(a.service, lagText)),
 		"consume": feed,
 		"follow":  feed,
@@ -139,6 +139,24 @@ type extras struct {
 func (e extras) forget(matches func(settings.Scope) bool) error {
 	return errors.Join(e.settings.Forget(matches), e.outboxes.Forget(func(r ownfiles.Root) bool { return matches(settings.Scope(r)) }))
 }
+
+func (a groups) openOffset(ctx context.Context, sub *group.Subscription, n *Node) (Writer, error) {
+	w, err := a.writeOffset(ctx, sub, n)
+	return unpinning{w, func() { a.extras.outboxes.Unpin(n.outboxRoot()) }}, err
+}
+
+// unpinning is the Writer of offset, which tells the outbox when the group may have moved.
+type unpinning struct {
+	Writer
+	unpin func()
+}
+
+func (w unpinning) Flush(ctx context.Context) error {
+	defer w.unpin()
+	return w.Writer.Flush(ctx)
+}
+
+func (w unpinning) Sync(ctx context.Context) error { return w.Flush(ctx) }
 
 func lagText(ctx context.Context, sub *group.Subscription, _ *Node) ([]byte, error) {
 	lag, err := sub.Lag(ctx)

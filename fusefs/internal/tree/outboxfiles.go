@@ -28,7 +28,13 @@ func (c AttrChange) applyTo(a *ownfiles.Attr) {
 	}
 }
 
-func (a outboxFiles) statMessage(_ context.Context, _ Caller, n *Node, attr Attr) Attr {
+func (a outboxFiles) statMessage(ctx context.Context, _ Caller, n *Node, attr Attr) Attr {
+	// A worker that has waited for a file's lock learns by this that another has removed it.
+	if b, err := outboxes(a).box(ctx, n); err == nil {
+		if acknowledged, _ := b.Sub.Fate(n.message()); acknowledged {
+			attr.Links = 0
+		}
+	}
 	if set, ok := a.boxes.MessageAttr(n.outboxRoot(), n.message()); ok {
 		return attr.with(set)
 	}
@@ -52,7 +58,7 @@ func (a outboxFiles) setMessageAttr(ctx context.Context, who Caller, n *Node, ch
 		return err
 	}
 	change.applyTo(&attr)
-	return b.SetMessageAttr(n.message(), attr)
+	return b.SetMessageAttr(ctx, n.message(), attr)
 }
 
 func (o Owner) messageAttr() ownfiles.Attr {
@@ -88,11 +94,8 @@ func (a outboxFiles) openMessage(ctx context.Context, call Call, n *Node) (f Fil
 	if err != nil {
 		return File{}, err
 	}
-	note := sync.OnceFunc(func() { b.NoteRead(context.Background(), n.message()) })
-	if n.Size == 0 { // a program need not read to know all of it
-		note()
-	}
-	f.Content = notedContent{body, note}
+	b.NoteOpen(ctx, n.message(), n.Size == 0) // a program need not read an empty file
+	f.Content = notedContent{body, func() { b.NoteOpen(context.Background(), n.message(), true) }}
 	return f, nil
 }
 
@@ -103,7 +106,7 @@ type notedContent struct {
 }
 
 func (c notedContent) NewReader(ctx context.Context) Reader {
-	return notedReader{c.Content.NewReader(ctx), c.note}
+	return notedReader{c.Content.NewReader(ctx), sync.OnceFunc(c.note)}
 }
 
 type notedReader struct {
@@ -134,7 +137,9 @@ func (a outboxFiles) statOwn(_ context.Context, _ Caller, n *Node, attr Attr) At
 	if err != nil {
 		return attr
 	}
-	attr.Size = info.Size
+	if attr.Size = info.Size; info.Removed {
+		attr.Links = 0
+	}
 	return attr.with(info.Attr)
 }
 
@@ -235,6 +240,14 @@ func (f ownFile) WriteAt(ctx context.Context, p []byte, off int64) error {
 		return size
 	})
 }
+
+var _ SparseWriter = ownFile{}
+
+func (f ownFile) WritePages(p []byte, off int64) error {
+	return f.file.Write(p, func(int64) int64 { return off })
+}
+
+func (ownFile) ClosedBy(uint32) {}
 
 func (f ownFile) Flush(context.Context) error   { return f.file.Flush() }
 func (f ownFile) Sync(context.Context) error    { return f.file.Sync() }

@@ -62,7 +62,7 @@ func (a settingsDirs) open(ctx context.Context, call Call, n *Node) (f File, err
 	w := &settingWriter{settingsDirs: a, node: n, kept: settingStates.Of(ctx)}
 	var resumed bool
 	if w.state, resumed = w.kept.Get(); !resumed {
-		w.state = settingState{Before: a.store.Saved(n.settingsScope(), n.Name), Changed: call.Flags&syscall.O_TRUNC != 0}
+		w.state = settingState{Changed: call.Flags&syscall.O_TRUNC != 0}
 		if !w.state.Changed {
 			w.state.File = []byte(a.store.Text(n.settingsScope(), n.Name))
 		}
@@ -105,7 +105,8 @@ func (a settingsDirs) set(ctx context.Context, n *Node, file []byte) error {
 // settingState is a settingWriter between two calls.
 type settingState struct {
 	File      []byte // as it would be on a disk
-	Before    string // the setting when the file was opened
+	Applied   bool   // this open has changed the setting
+	Before    string // what it was until then
 	Changed   bool   // File is not in force yet
 	Refusal   *refusal.Error
 	LastWrite uint64
@@ -130,20 +131,28 @@ func (w *settingWriter) WriteAt(ctx context.Context, p []byte, off int64) error 
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	s := &w.state
-	if request := handover.CallOf(ctx).Request; s.Refusal == nil && (request == 0 || request != s.LastWrite) {
+	if s.Refusal != nil {
+		return s.Refusal
+	}
+	defer func() { w.kept.Put(*s) }()
+	if request := handover.CallOf(ctx).Request; request == 0 || request != s.LastWrite {
 		if off == Append {
+			defer w.store.LockAppends()()
+			if !s.Changed && bytes.HasSuffix(s.File, []byte("\n")) { // others may have added to it since
+				s.File = []byte(w.store.Text(w.node.settingsScope(), w.node.Name))
+			}
 			off = int64(len(s.File))
 		}
-		if s.LastWrite = request; off > maxSetting-int64(len(p)) {
+		if off > maxSetting-int64(len(p)) {
 			w.refuse(ctx, refusal.New(syscall.EFBIG, fmt.Sprintf("a setting may have %d bytes", maxSetting), "give a shorter value"))
-		} else {
-			s.File = resized(s.File, max(len(s.File), int(off)+len(p)))
-			copy(s.File[off:], p)
-			if s.Changed = true; bytes.HasSuffix(s.File, []byte("\n")) || !startOfValue.Match(s.File) {
-				w.apply(ctx)
-			}
+			return s.Refusal
 		}
-		w.kept.Put(*s)
+		s.File, s.Changed, s.LastWrite = resized(s.File, max(len(s.File), int(off)+len(p))), true, request
+		copy(s.File[off:], p)
+		w.kept.Put(*s) // first, so that a successor does not add the bytes again
+	}
+	if s.Changed && (bytes.HasSuffix(s.File, []byte("\n")) || !startOfValue.Match(s.File)) {
+		w.apply(ctx)
 	}
 	return w.failure()
 }
@@ -163,15 +172,22 @@ func (w *settingWriter) truncate(size int64) {
 }
 
 func (w *settingWriter) apply(ctx context.Context) {
-	w.state.Changed = false
-	if err := w.set(ctx, w.node, w.state.File); err != nil {
+	s := &w.state
+	if s.Changed = false; !s.Applied {
+		s.Before = w.store.Saved(w.node.settingsScope(), w.node.Name)
+	}
+	if err := w.set(ctx, w.node, s.File); err != nil {
 		w.refuse(ctx, err)
+	} else {
+		s.Applied = true
 	}
 }
 
 func (w *settingWriter) refuse(ctx context.Context, err error) {
 	w.state.Changed, w.state.Refusal = false, new(refusal.Explain(err))
-	_ = w.set(ctx, w.node, []byte(w.state.Before)) // the first failure is the one to tell
+	if w.state.Applied {
+		_ = w.set(ctx, w.node, []byte(w.state.Before)) // the first failure is the one to tell
+	}
 }
 
 func (w *settingWriter) failure() error {

@@ -46,10 +46,11 @@ func (a *Attr) SetModTime(t time.Time) { a.Seconds, a.Nanos = t.Unix(), int64(t.
 
 // Info describes a file or folder at one moment.
 type Info struct {
-	ID     uint64 // lasts through renames and restarts
-	Name   string
-	Folder bool
-	Size   int64
+	ID      uint64 // lasts through renames and restarts
+	Name    string
+	Folder  bool
+	Removed bool // it is still open
+	Size    int64
 	Attr
 }
 
@@ -82,7 +83,9 @@ type item struct {
 
 func (it *item) unsynced() bool { return it.synced < it.changes && !it.Removed }
 
-func (it *item) info() Info { return Info{it.id, string(it.Name), it.Folder, it.size, it.Attr} }
+func (it *item) info() Info {
+	return Info{it.id, string(it.Name), it.Folder, it.Removed, it.size, it.Attr}
+}
 
 func key(id uint64) string { return strconv.FormatUint(id, 16) }
 
