@@ -2,114 +2,12 @@ package outbox
 
 import (
 	"context"
-	"sync"
-	"syscall"
 	"time"
 
 	"mqfs/fusefs/internal/group"
 	"mqfs/fusefs/internal/handover"
 	"mqfs/fusefs/internal/outbox/ownfiles"
-	"mqfs/fusefs/internal/refusal"
 )
-
-const (
-	// unreadGuard is how long a guard lasts if nobody read the message before. A consumer that goes by names alone never will.
-	unreadGuard = 5 * time.Second
-	// replayWindow is how long after a request a successor might have to serve it again.
-	replayWindow = time.Minute
-)
-
-var errUnread = refusal.New(syscall.ENOENT, "the file that had this name has gone, and nobody has read the one that has it now",
-	"read it first; to discard it unread, rm it in pending/")
-
-type nameKey struct {
-	ownfiles.Root
-	Name string
-}
-
-// A holding says which message has a name, or last had it. The one that comes next is guarded: it cannot be
-// acknowledged until it has been read, since that would most likely be a late rm for the first.
-// A claim's path has a holding too, under the claim's name. It stays behind if the claim times out.
-type holding struct {
-	Message group.Ref
-	// Opened means that it keeps the name even if an older message comes back.
-	Opened, Read bool
-	// Displaced means that it shows under its name in pending/.
-	Displaced bool
-	// A guard lasts until GuardEnds, or with a zero time for good.
-	Guarded   bool
-	GuardEnds time.Time
-
-	// These describe the last request that took a message from the name.
-	Request uint64
-	Took    group.Ref
-	TookAt  time.Time
-	Alone   bool // no other was waiting
-}
-
-// next returns the holding of a message that has the name now.
-func (h holding) next(m group.Ref) holding {
-	if h.Message == m {
-		return h
-	}
-	n := holding{Message: m, Request: h.Request, Took: h.Took}
-	switch taken := h.Took == h.Message && !h.TookAt.IsZero(); {
-	case taken && h.Alone:
-	case h.Opened || h.Read || h.Guarded && h.GuardEnds.IsZero():
-		n.Guarded = true
-	case taken:
-		n.Guarded, n.GuardEnds = true, h.TookAt.Add(unreadGuard)
-	}
-	return n
-}
-
-func (h holding) keepsName() bool { return h.Opened || h.Displaced }
-
-func (h holding) guards(now time.Time) bool {
-	return h.Guarded && !h.Read && (h.GuardEnds.IsZero() || now.Before(h.GuardEnds))
-}
-
-var holdings = handover.Define[nameKey, holding]("outbox names")
-
-// holders has the holdings of the names that have been read or taken.
-type holders struct {
-	*recent[nameKey, holding]
-	now func() time.Time
-
-	mu    sync.Mutex
-	spent []spentName // oldest first
-}
-
-// A spentName was taken while no other message had it. Its holding is needed only for a replay.
-type spentName struct {
-	nameKey
-	at time.Time
-}
-
-func newHolders(log *handover.Log, now func() time.Time) *holders {
-	return &holders{recent: newRecent(holdings.In(log)), now: now}
-}
-
-func (hs *holders) of(key nameKey, m group.Ref) holding {
-	h, _ := hs.Peek(key)
-	return h.next(m)
-}
-
-// spend frees the holdings that are no longer needed, which would slow a reload.
-func (hs *holders) spend(key nameKey, at time.Time) {
-	hs.mu.Lock()
-	defer hs.mu.Unlock()
-	hs.spent = append(hs.spent, spentName{key, at})
-	for ; len(hs.spent) > maxRecent || at.Sub(hs.spent[0].at) > replayWindow; hs.spent = hs.spent[1:] {
-		if h, _ := hs.Peek(hs.spent[0].nameKey); h.Alone && h.TookAt.Equal(hs.spent[0].at) {
-			hs.Remove(hs.spent[0].nameKey)
-		}
-	}
-}
-
-func (hs *holders) forget(matches func(ownfiles.Root) bool) {
-	hs.removeIf(func(k nameKey) bool { return matches(k.Root) })
-}
 
 // Unpin lets the oldest message of each name show again, after the group has been moved.
 func (s *Service) Unpin(r ownfiles.Root) {
@@ -157,6 +55,16 @@ func (b Box) holder(ctx context.Context, name string) (group.Ref, error) {
 	return x.byName[name][0].Ref, nil
 }
 
+// ModTime returns a message's store time, or a later one if that could make it pass for the last of its name.
+func (b Box) ModTime(ctx context.Context, e Entry) (time.Time, error) {
+	l, err := b.Sub.Label(ctx, e.Message)
+	h, _ := b.holders.Peek(b.key(l.FileName))
+	if e.Claim != "" && h.Message != e.Message {
+		return l.Stored, err
+	}
+	return h.next(e.Message).modTime(l.Stored), err
+}
+
 // NoteOpen records that a program has opened a message, or with read set, that it has read it.
 func (b Box) NoteOpen(ctx context.Context, m group.Ref, read bool) {
 	defer b.lock()()
@@ -167,13 +75,14 @@ func (b Box) NoteOpen(ctx context.Context, m group.Ref, read bool) {
 	if _, claim := b.Sub.Fate(m); claim != "" {
 		for _, key := range []nameKey{b.key(claim), b.key(l.FileName)} { // the latter counts if it is put back
 			if h, _ := b.holders.Peek(key); read && h.Message == m && !h.Read {
-				h.Read = true
+				h.Read, h.ReadAs = true, h.modTime(l.Stored)
 				b.holders.put(key, h)
 			}
 		}
 	} else if holder, err := b.holder(ctx, l.FileName); err == nil && holder == m {
 		if h := b.holders.of(b.key(l.FileName), m); !h.Opened || read && !h.Read {
 			h.Opened, h.Read, h.Alone = true, h.Read || read, false // if it was taken, it has come back
+			h.ReadAs = h.modTime(l.Stored)
 			b.holders.put(b.key(l.FileName), h)
 		}
 	}
@@ -191,6 +100,8 @@ func (b Box) take(ctx context.Context, m group.Ref, final bool, work func() erro
 	case request != 0 && request == before.Request && before.Took != m: // the last process has served it
 		return nil
 	case final && before.guards(b.Now()):
+		before.Newer = true
+		b.holders.put(key, before)
 		return errUnread
 	}
 	x, err := b.refreshFor(ctx, l.FileName, 1)

@@ -147,8 +147,8 @@ func (a outboxes) lookup(ctx context.Context, dir, n *Node) error {
 	if n.OwnIno = ino; e.Own != nil {
 		return nil
 	}
-	label, err := b.Sub.Label(ctx, e.Message)
-	a.setMessage(ctx, b.Sub, n, e.Message, label.Stored)
+	mtime, err := b.ModTime(ctx, e)
+	a.setMessage(ctx, b.Sub, n, e.Message, mtime)
 	return err
 }
 

@@ -15,8 +15,8 @@ const (
 	// seekTableBudget is for a stream that has no other way to seek.
 	seekTableBudget = 1 << 20
 	// cloneSpacing is how many bytes of text, for each byte of a cursor, may lie past the furthest point.
-	cloneSpacing = 1 << 10
-	minSeekPoints   = 16
+	cloneSpacing  = 1 << 10
+	minSeekPoints = 16
 	// seekPointSize is about how many bytes a point takes, besides its cursor's memory.
 	seekPointSize = 256
 )
