@@ -67,6 +67,26 @@ func TestARestThatRanOutDuringAStopHasASecondLeft(t *testing.T) {
 	Equal(t, r.state(), map[string]string{"@a": "one"})
 }
 
+func TestAsyncEndOfARestNeverLeavesBothFileAndMessage(t *testing.T) {
+	r := newRig(t, Mode{Async: true})
+	r.dropFile("a.writing", "one")
+	Must(t, r.Drafts.Maintain())
+	reader, err := owner.Open(r.node("a.writing"), os.O_RDONLY)
+	Must(t, err)
+	r.wait(temporaryRest)
+	Must(t, errors.Join(reader.Release(ctx), r.Store.Sync(ctx)))
+	Equal(t, r.restart(r.Disk.Crash(nil)).state(), map[string]string{"@a.writing": "one"})
+}
+
+func TestARestartPublishesARestingFileThatHasLostItsName(t *testing.T) {
+	r := newRig(t, Mode{})
+	r.dropFile("a.writing", "one")
+	_, err := owner.create(r.node("."), "a.writing", os.O_WRONLY|os.O_TRUNC, Attr{}) // and its caller gets no further
+	Must(t, err)
+	r.finish(r.begin("a.writing", "two", 0))
+	Equal(t, r.restart(r.Disk.Crash(nil)).state(), map[string]string{"@a.writing": "one", "a.writing": "two"})
+}
+
 func TestRestedFilesKeepTheirOrderAndShareSyncs(t *testing.T) {
 	r := newRig(t, Mode{})
 	r.configure("quiet", "1m")
