@@ -30,6 +30,7 @@ func TestAKeptStoreOpensWhole(t *testing.T) {
 			for _, c := range []struct{ what, code, want string }{
 				{"the unfinished line", `cat topics/notes/messages`, "finished\nunfinished\n"},
 				{"deleted messages", `grep -rl -e gone -e expired topics keys commitlog consumequeue index || true`, ""},
+				{"wrong sizes", `for f in {,json/}topics/*/messages consumequeue/*/*/*; do test $(stat -Lc %s $f) = $(cat $f | wc -c) || echo $f; done`, ""},
 				{"an emptied queue", `echo next > topics/purged/append; cat topics/purged/queues/0/at/2`, "next"},
 				{"held files", `cd topics/orders; mv inbox/may/small{.part,}; mv queues/1/inbox/large{.tmp,}
 					cat keys/may%2Fsmall; cmp keys/large <(yes large | head -n 6000)`, "half\n"},

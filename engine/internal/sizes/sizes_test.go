@@ -35,7 +35,7 @@ func newRig(t *testing.T) rig {
 // forget makes the queue one that was written without being measured.
 func (r rig) forget() {
 	q := r.View(a).Original
-	r.Rig.Table.Update(func(*queuetable.State) { q.Sizes = queuetable.Sizes{} })
+	r.Table.Update(func(*queuetable.State) { q.Sizes = queuetable.Sizes{} })
 }
 
 func (r rig) reads(work func()) int64 {

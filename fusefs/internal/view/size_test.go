@@ -13,6 +13,7 @@ import (
 	"mqfs/backend"
 	"mqfs/engine"
 	"mqfs/fusefs/internal/handover"
+	"mqfs/internal/samples"
 	"mqfs/internal/vfs"
 	"mqfs/internal/vfs/memfs"
 	"mqfs/layout"
@@ -156,6 +157,26 @@ func TestEveryViewHasItsSizeAndIdentity(t *testing.T) {
 			}
 			check(t, w.Close())
 		})
+	}
+}
+
+// A broker's records have compressed bodies, IPv6 hosts and tag codes that are times.
+func TestABrokersStoreGetsItsSizes(t *testing.T) {
+	sample := samples.Unpack(t, samples.Unusual5)
+	opened, err := engine.Open(sample.Dir, engine.Options{Manual: true, Access: engine.Writable})
+	check(t, err)
+	w := &world{store: &store{Store: opened, t: t}, random: rand.New(rand.NewPCG(1, 1)), cache: NewCache(nil), last: map[string]look{}}
+	topics, err := w.Topics(t.Context())
+	check(t, err)
+	for _, topic := range topics {
+		w.checkView(topic, Topic(w, topic, Range{}), JSON, true)
+		dir := backend.Dir{Kind: backend.QueueFile, Queue: backend.Queue{Topic: topic}}
+		for _, f := range w.files(dir) {
+			w.checkView(topic+f.Name, StoreFile(w, dir, f), Rows(backend.QueueFile), true)
+		}
+	}
+	if check(t, w.Close()); len(w.last) <= len(topics) {
+		t.Error("no queue has a file")
 	}
 }
 
