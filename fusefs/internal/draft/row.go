@@ -90,8 +90,8 @@ func (s *Store) draftOf(id string, r row) *Draft {
 	if r.File == "" || r.Size < 0 {
 		r.Size = int64(len(r.Data)) // the checksum judges the bytes, so a wrong size need not be believed
 	}
-	return &Draft{
-		storage: s.storage, size: r.Size, memory: r.Data, file: r.File, frozen: r.Size, crc: r.CRC, summed: r.Size,
+	return &Draft{ // a write must not reach the journal's copy of the row, which SaveAttr writes again
+		storage: s.storage, size: r.Size, memory: bytes.Clone(r.Data), file: r.File, frozen: r.Size, crc: r.CRC, summed: r.Size,
 		rowState: r.state(id, written),
 	}
 }

@@ -97,9 +97,7 @@ func (u User) create(folder *Node, name string, flags int, attr Attr) (opening, 
 	case keeps && old == nil:
 		i.progress.LastSize = names.lingering.lastSize(folder, name)
 	case keeps && old.size > 0:
-		if i.progress.Follows = true; old.sent != nil {
-			file.sent, file.size = old.sent, old.size
-		}
+		i.progress.Follows = true
 	}
 	if old != nil {
 		if old.inode.links == 1 && old.inode.id == old.serial {
@@ -113,6 +111,9 @@ func (u User) create(folder *Node, name string, flags int, attr Attr) (opening, 
 	// A file that finds its marker waiting uses it up only once it is whole.
 	if _, marker := file.markerPair(); marker == file {
 		o.changed = file.releasePair()
+	}
+	if i.progress.Follows && old.sent != nil && !file.held() {
+		file.sent, file.size = old.sent, old.size
 	}
 	file.review()
 	return o, nil

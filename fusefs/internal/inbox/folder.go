@@ -196,7 +196,7 @@ func (u User) Rename(n, folder *Node, name string) error {
 		if err := u.mayMove(n, folder, name); err != nil {
 			return err
 		}
-		if n.published() {
+		if n.published() || n.sent != nil {
 			late = n.address().path()
 		}
 		changed, err = n.move(folder, name)

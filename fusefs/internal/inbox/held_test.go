@@ -52,6 +52,19 @@ func TestFailedSyncOfDraftIsNotJustRepeated(t *testing.T) {
 	r.expectHeldWhole()
 }
 
+func TestSettingTheTimesOfARestoredFileKeepsItsSavedBytes(t *testing.T) {
+	r := newRig(t, Mode{})
+	r.dropFile("a.tmp", "one")
+	r = r.restart(r.Disk.Kill())
+	h, err := owner.Open(r.node("a.tmp"), os.O_WRONLY)
+	Must(t, err)
+	Must(t, h.WriteAt([]byte("two"), 0))
+	Must(t, owner.Touch(h.File(), r.now()))
+	r = r.restart(r.Disk.Kill())
+	r.rename("a.tmp", "a")
+	r.Expect("one")
+}
+
 func TestTopicWithAHeldFileIsNotDeleted(t *testing.T) {
 	r := newRig(t, Mode{})
 	Must(t, r.node(".").Mkdir("d", Attr{}))

@@ -20,7 +20,10 @@ func (n *Node) rules() rules {
 
 // held reports whether a name or a marker holds the node.
 func (n *Node) held() bool {
-	if n.holds.Unpaired {
+	switch {
+	case n.sent != nil:
+		return false
+	case n.holds.Unpaired:
 		return true
 	}
 	for ; n != nil && !n.displaced; n = n.parent {
@@ -57,15 +60,12 @@ func (n *Node) state() State {
 func (n *Node) review() {
 	holds, stays := n.holds, false
 	n.holds.Unfinished = n.inode.progress.unfinished(n.inode.writers > 0)
-	if n.linked() {
+	if n.linked() && n.sent == nil { // until it is written to, a published name goes back to lingering
 		rules := n.rules()
 		n.holdMatching(rules)
 		temporary, _ := n.temporary()
 		rest := rules.rest(temporary)
-		stays = n.state() == Held || rest > 0 && n.sent == nil && (n.inode.opens > 0 || n.config.Now().Sub(n.rest.since) < rest)
-	}
-	if stays && n.sent != nil { // a file that stays shows its own bytes
-		n.sent, n.size = nil, 0
+		stays = n.state() == Held || rest > 0 && (n.inode.opens > 0 || n.config.Now().Sub(n.rest.since) < rest)
 	}
 	if holds != n.holds || stays != n.stays {
 		n.stays = stays

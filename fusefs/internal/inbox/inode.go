@@ -43,7 +43,7 @@ func (i *inode) endWriting() (unfinished bool) {
 			n.names.resting.restart(n)
 		}
 		if n.holds.Unfinished != unfinished { // at once, since it decides whether replacing the file loses it
-			n.holds.Unfinished = unfinished
+			n.holds.Unfinished, n.stale = unfinished, true // its close may have saved nothing
 			n.version++
 		}
 	}

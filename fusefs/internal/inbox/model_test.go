@@ -85,7 +85,7 @@ type place struct {
 func (l *modelLink) path() string { return path.Join(l.folder.name, l.name) }
 func (l *modelLink) live() bool   { return !l.published && !l.removed }
 func (l *modelLink) listed() bool { return l.live() && !l.displaced }
-func (l *modelLink) held() bool   { return !l.displaced && (l.byName || l.unpaired || l.folder.held) }
+func (l *modelLink) held() bool   { return !l.displaced && l.file.shown == "" && (l.byName || l.unpaired || l.folder.held) }
 
 func (l *modelLink) temporary() bool { return l.name == suffixName || l.name == madeUpName }
 
@@ -119,7 +119,7 @@ func (m *model) rest(l *modelLink) time.Duration {
 
 // matches reports whether the topic's pattern holds a link, if the inbox has noticed that yet.
 func (m *model) matches(l *modelLink) bool {
-	return m.hold != "" && !l.displaced && l.name == patternName
+	return m.hold != "" && !l.displaced && l.file.shown == "" && l.name == patternName
 }
 
 // due reports whether a link has to be published now.

@@ -170,9 +170,6 @@ func (p *player) compare(returned bool) {
 			l.file.rested = true
 		}
 		if l.listed() {
-			if l.held() || m.matches(l) && l.byName {
-				l.file.shown = ""
-			}
 			want = append(want, fmt.Sprintf("%s %q", l.path(), l.file.data))
 		}
 	}
@@ -340,13 +337,16 @@ func (p *player) open() {
 	} else {
 		f := &modelFile{changed: true, blank: flags&os.O_RDWR != 0}
 		if old != nil && old.published && !truncates && old.node.size > 0 {
-			f.follows, f.shown = true, p.read(&Handle{file: old.node})
+			f.follows = true
 		}
 		if old != nil {
 			m.replace(old)
 		}
 		if l = m.addLink(f, at); m.marker != "" && strings.HasSuffix(at.name, m.marker) {
 			m.pair(l)
+		}
+		if f.follows && !l.held() {
+			f.shown = p.read(&Handle{file: old.node})
 		}
 	}
 	l.node = h.File()
@@ -565,6 +565,7 @@ func (p *player) link() {
 	}
 	l.byName = l.byName || l.temporary() && !l.held()
 	l.file.accept()
+	p.m.record(false) // a crash can come before the link has met its marker
 	added.acknowledge(powerCut)
 	l.file.opens++
 	p.released(&modelOpen{link: added})
