@@ -1,6 +1,7 @@
 package sizes_test
 
 import (
+	"sync"
 	"testing"
 	"time"
 
@@ -137,4 +138,23 @@ func TestADamagedLastMessageShowsInTheSize(t *testing.T) {
 	r.Damage(a, count-1)
 	r.forget()
 	parttest.Equal(t, "end", parttest.Get(r.Position(t.Context(), text, count)), readable+1)
+}
+
+func TestMeasuringJoinsAWriter(t *testing.T) {
+	r := newRig(t)
+	r.forget()
+	var measuring sync.WaitGroup
+	for range 2 {
+		measuring.Go(func() {
+			if _, err := r.CatchUp(t.Context(), func(time.Duration) {}); err != nil {
+				t.Error(err)
+			}
+		})
+	}
+	for range 100 {
+		r.Put(a, 20)
+	}
+	r.removeOldestFile()
+	measuring.Wait()
+	r.expectPositions()
 }
