@@ -85,7 +85,9 @@ type place struct {
 func (l *modelLink) path() string { return path.Join(l.folder.name, l.name) }
 func (l *modelLink) live() bool   { return !l.published && !l.removed }
 func (l *modelLink) listed() bool { return l.live() && !l.displaced }
-func (l *modelLink) held() bool   { return !l.displaced && l.file.shown == "" && (l.byName || l.unpaired || l.folder.held) }
+func (l *modelLink) held() bool {
+	return !l.displaced && l.file.shown == "" && (l.byName || l.unpaired || l.folder.held)
+}
 
 func (l *modelLink) temporary() bool { return l.name == suffixName || l.name == madeUpName }
 
