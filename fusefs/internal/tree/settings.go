@@ -12,6 +12,7 @@ import (
 
 	"mqfs/backend"
 	"mqfs/fusefs/internal/handover"
+	"mqfs/fusefs/internal/inbox"
 	"mqfs/fusefs/internal/monitor"
 	"mqfs/fusefs/internal/refusal"
 	"mqfs/fusefs/internal/settings"
@@ -28,6 +29,7 @@ const (
 type settingsDirs struct {
 	backend backend.Backend
 	store   *settings.Store
+	inboxes *inbox.Set
 	errors  *monitor.ErrorLog
 }
 
@@ -99,7 +101,13 @@ func (a settingsDirs) set(ctx context.Context, n *Node, file []byte) error {
 	} else if err != nil {
 		return err
 	}
-	return a.store.Set(n.settingsScope(), n.Name, file)
+	if err := a.store.Set(n.settingsScope(), n.Name, file); err != nil {
+		return err
+	}
+	if n.Group == "" { // a shorter quiet has ended some rests, and the next command should see those messages
+		a.inboxes.PublishRested()
+	}
+	return nil
 }
 
 // settingState is a settingWriter between two calls.

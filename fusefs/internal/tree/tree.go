@@ -72,7 +72,7 @@ func New(c Config) *Tree {
 		labels{b, writes.Lines}.rows(),
 		inboxes{writes.Inboxes}.rows(t.ReadOnly != nil),
 		groups{b, c.Groups, extras, wipes}.rows(),
-		settingsDirs{b, c.Settings, c.Monitor.Errors}.rows(),
+		settingsDirs{b, c.Settings, writes.Inboxes, c.Monitor.Errors}.rows(),
 		pending.rows(),
 		outboxes{pending, c.Outboxes, c.Owner}.rows(),
 	}
