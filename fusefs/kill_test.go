@@ -146,6 +146,8 @@ const inboxOfT = "topics/t/inbox"
 
 func pendingName(offset int64) string { return "0-" + layout.FileName(offset) }
 
+const outboxPath = "groups/g/t/outbox"
+
 // stories are what programs do, with what the files hold at the end. All start with the topics t and u, and a group in t.
 var stories = map[string]struct {
 	steps []step
@@ -219,6 +221,24 @@ var stories = map[string]struct {
 			writeAt("a", 0, "full", fuse.WRITE_CACHE), release("a"), writeAt("b", 0, "ha", fuse.WRITE_CACHE), release("b"),
 		},
 		want: map[string]string{"topics/t/at/all": "full\n", inboxOfT: "b"},
+	},
+	"outbox": {
+		steps: []step{
+			create("k", "topics/t/keys"), write("k", "1\n2\n3\n4\n5\n"), mkdir(outboxPath, "failed"), mkdir(outboxPath, "work"),
+			create("k.lock", outboxPath), write("k.lock", "pid"), write("k.lock", " 7"), flush("k.lock"), release("k.lock"),
+			unlink(outboxPath, "k"), rename(outboxPath, "k", outboxPath+"/work", "k"), rename(outboxPath, "k", "topics/u/inbox", "k"),
+			rename(outboxPath+"/work", "k", outboxPath+"/failed", "k"), rename(outboxPath, "k.lock", outboxPath+"/work", "owner"),
+		},
+		want: map[string]string{
+			outboxPath: "failed work k", outboxPath + "/k": "4", outboxPath + "/work": "owner", outboxPath + "/work/owner": "pid 7",
+			"topics/u/at/all": "3\n", "topics/%DLQ%g/at/all": "2\n", "groups/g/t/lag": "2\n",
+		},
+	},
+	"setting": {
+		steps: []step{
+			open("s", "topics/t/settings/hold", syscall.O_WRONLY|syscall.O_TRUNC), flush("s"), write("s", "*.a\n"), write("s", "*.b\n"), flush("s"), release("s"),
+		},
+		want: map[string]string{"topics/t/settings/hold": "*.a *.b\n"},
 	},
 	"rewind": {
 		steps: []step{
