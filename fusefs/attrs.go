@@ -62,7 +62,7 @@ func (fs *fileSystem) GetAttr(cancel <-chan struct{}, in *fuse.GetAttrIn, out *f
 		if changed := fs.tree.ListingTime(fs.ctx, n.Node); !changed.IsZero() {
 			out.SetTimes(nil, &changed, &changed)
 		}
-		if out.Size == 0 && !seeksEnd(in) {
+		if !seeksEnd(in) {
 			fs.kernel.keepInflated(n)
 		}
 		return fuse.OK
@@ -72,7 +72,7 @@ func (fs *fileSystem) GetAttr(cancel <-chan struct{}, in *fuse.GetAttrIn, out *f
 // seeksEnd goes by the handle, which only a seek from the end names here.
 func seeksEnd(in *fuse.GetAttrIn) bool { return in.Flags()&fuse.FUSE_GETATTR_FH != 0 }
 
-// measure is the stat that a program sees. It fails only if it is interrupted.
+// measure is the stat that a program sees. It fails only if its caller is being killed, or serving ends.
 func (fs *fileSystem) measure(cancel <-chan struct{}, in *fuse.GetAttrIn, n *session.Node) (measured tree.Attr, err error) {
 	who := callerOf(&in.InHeader)
 	a, c := fs.tree.Stat(fs.ctx, who, n.Node), fs.session.Nodes.Content(n)
@@ -82,7 +82,7 @@ func (fs *fileSystem) measure(cancel <-chan struct{}, in *fuse.GetAttrIn, n *ses
 	case !n.Measures():
 		return fs.tree.Measure(fs.ctx, who, n.Node, c, a)
 	}
-	err = despiteSignal(fs.gate.serving, cancel, func(ctx context.Context) (err error) {
+	err = untilKilled(fs.gate.serving, cancel, in.Pid, func(ctx context.Context) (err error) {
 		if measured, err = fs.tree.Measure(ctx, who, n.Node, c, a); err != nil || measured.Size > 0 || c == nil || !n.Selects() || !seeksEnd(in) {
 			return err
 		}

@@ -30,7 +30,7 @@ func (k *kernelCache) inflate(n *session.Node) {
 	n.Inflated.Store(k.Store(n.ID, beyondEnd, []byte{0}) == nil)
 }
 
-// keepInflated stops an answer of size 0 to an fstat from undoing inflate. The
+// keepInflated stops the answer to an fstat from undoing inflate, as the file may grow. The
 // kernel passes on, but does not keep, attributes that were invalidated in flight.
 func (k *kernelCache) keepInflated(n *session.Node) {
 	if n.Inflated.Load() {

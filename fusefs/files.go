@@ -18,7 +18,7 @@ func (fs *fileSystem) Open(cancel <-chan struct{}, in *fuse.OpenIn, out *fuse.Op
 		fs.session.Releases.Await(n.Node)
 		call := tree.Call{Caller: who, Flags: in.Flags}
 		if n.Unverified && call.OnlyReads() {
-			if err := despiteSignal(fs.gate.serving, cancel, func(ctx context.Context) error { return fs.tree.Verify(ctx, who, n.Node) }); err != nil {
+			if err := untilKilled(fs.gate.serving, cancel, in.Pid, func(ctx context.Context) error { return fs.tree.Verify(ctx, who, n.Node) }); err != nil {
 				return missing(err)
 			}
 		}
@@ -34,8 +34,8 @@ func (fs *fileSystem) Open(cancel <-chan struct{}, in *fuse.OpenIn, out *fuse.Op
 			return err
 		}
 		var err error
-		if n.Selects() && call.OnlyReads() { // after a deletion, it may be read to tell whether it is a new file
-			err = despiteSignal(fs.gate.serving, cancel, open)
+		if n.Selects() && call.OnlyReads() { // on a cluster, it may be read to tell whether it is a new file
+			err = untilKilled(fs.gate.serving, cancel, in.Pid, open)
 		} else {
 			err = open(fs.ctx)
 		}
