@@ -17,6 +17,8 @@ type Capabilities struct {
 	Records Records
 	// Extents sizes a queue without reading it.
 	Extents Extents
+	// Losses grows whenever messages are deleted or dropped by a repair. Unlike Deletions, it outlasts the process.
+	Losses func() int64
 	// RecentKeys returns the distinct keys, as stored, of live messages among the newest Index entries.
 	RecentKeys func(ctx context.Context, entries int) ([]string, error)
 	// Purge deletes all of a queue's messages. Its offsets carry on.

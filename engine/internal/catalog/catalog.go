@@ -5,6 +5,7 @@ import (
 	"maps"
 	"reflect"
 	"strings"
+	"sync"
 
 	"mqfs/backend"
 	"mqfs/engine/internal/queuetable"
@@ -20,6 +21,7 @@ type Catalog struct {
 	dir     *storedir.Dir
 	guard   *storedir.Guard
 	journal *journal.Table[row]
+	storeMu sync.Mutex // for changes of the store's row
 }
 
 // Open opens or creates a catalog.
@@ -31,11 +33,13 @@ func Open(dir *storedir.Dir, guard *storedir.Guard) (*Catalog, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Catalog{dir, guard, j}, nil
+	return &Catalog{dir: dir, guard: guard, journal: j}, nil
 }
 
 // UpdateStore changes the store's row.
 func (c *Catalog) UpdateStore(change func(*Store)) error {
+	c.storeMu.Lock()
+	defer c.storeMu.Unlock()
 	old, _ := c.journal.Get(storeKey)
 	changed := *cmp.Or(old.Store, &Store{})
 	if change(&changed); reflect.DeepEqual(old.Store, &changed) {

@@ -38,6 +38,8 @@ type Store struct {
 	Start    layout.LogOffset `json:"start"` // the segments before it are deleted
 	// IndexTags says that the Index has an entry for each tag too, as a 5.5 broker makes.
 	IndexTags bool `json:"index_tags,omitzero"`
+	// Losses is how many messages and repairs the deleted topics have had.
+	Losses int64 `json:"losses,omitzero"`
 }
 
 // Topic is the row of a topic. One with no queues is a tombstone: the topic is deleted, but may still have records in the log.

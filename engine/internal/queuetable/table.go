@@ -29,16 +29,25 @@ type State struct {
 
 	// Resized counts the changes of Sizes that came with no new message.
 	Resized uint64
+	// PastLosses is what deleted topics add to Table.Losses.
+	PastLosses int64
 }
 
 // Table guards a State, and lets readers wait for it to change.
 type Table struct {
 	closed    atomic.Bool
 	deletions atomic.Uint64
+	losses    atomic.Pointer[lossCount]
 	waiters   waiters
 
 	mu    sync.RWMutex
 	state State
+}
+
+// lossCount is Losses as of a count of deletions.
+type lossCount struct {
+	deletions uint64
+	n         int64
 }
 
 // New returns an empty table.
@@ -99,6 +108,21 @@ func (t *Table) Epoch(name string) backend.Epoch {
 		return topic.Epoch
 	}
 	return 0
+}
+
+// Losses counts the messages that have been deleted, and the repairs, in all the topics that there have been.
+func (t *Table) Losses() int64 {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	if last := t.losses.Load(); last != nil && last.deletions == t.Deletions() {
+		return last.n
+	}
+	n := t.state.PastLosses
+	for q := range t.state.Queues() {
+		n += int64(q.First) + q.Topic.Repairs[q.ID]
+	}
+	t.losses.Store(&lossCount{t.Deletions(), n})
+	return n
 }
 
 // Queues lists a topic's queues, as they all stood at one point of the log.

@@ -37,6 +37,9 @@ func (r *recovery) finishLog(recordsEnd map[layout.LogOffset]layout.LogOffset) e
 // finishTopics records in the catalog what recovery has learnt of topics, and removes the files of deleted ones.
 func (r *recovery) finishTopics() error {
 	end := r.state.End
+	if row := r.Inventory.Catalog.Store; row != nil {
+		r.state.PastLosses = row.Losses
+	}
 	for _, name := range slices.Sorted(maps.Keys(r.state.Topics)) {
 		t := r.state.Topics[name]
 		t.Since = min(t.Since, end)

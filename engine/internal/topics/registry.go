@@ -146,12 +146,23 @@ func (r *Registry) tombstone(name string) error {
 	if err := r.Syncer.Sync(); err != nil {
 		return err
 	}
+	var losses int64
+	r.Table.Read(func(s *queuetable.State) { losses = s.PastLosses })
+	for _, q := range queues {
+		losses += int64(q.First) + q.Repairs
+	}
+	if err := r.Catalog.UpdateStore(func(row *catalog.Store) { row.Losses = losses }); err != nil {
+		return r.Catalog.Commit(err)
+	}
 	if err := r.Catalog.Commit(r.Catalog.UpdateTopic(name, func(row *catalog.Topic) { *row = row.Tombstone(end) })); err != nil {
 		return err
 	}
 	defer r.changed(-len(queues))
 	return r.Appender.Pause(func() error { // or it could be writing old entries to the files that are about to go
-		r.Table.Delete(func(s *queuetable.State) { delete(s.Topics, name) })
+		r.Table.Delete(func(s *queuetable.State) {
+			delete(s.Topics, name)
+			s.PastLosses = losses
+		})
 		return nil
 	})
 }

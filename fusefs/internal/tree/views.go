@@ -73,7 +73,9 @@ func (v views) read(ctx context.Context, who Caller, n *Node) (Content, error) {
 	if err != nil {
 		return nil, err
 	}
-	if saved, ok := bookmarks.Of(ctx).Get(); ok {
+	if saved, ok := bookmarks.Of(ctx).Get(); ok && v.cache != nil {
+		return stream{v.cache.Resume(n.Path, v.backend, r, saved)}, nil
+	} else if ok {
 		return stream{view.Resume(v.backend, r, saved)}, nil
 	}
 	if v.cache != nil {

@@ -143,6 +143,32 @@ func (t *seekTable) shrink() int {
 	return len(t.points)*(seekPointSize+perCursor) + cursorsPerSpan*perCursor
 }
 
+// inherit fills an unused table with the points of another, whose messages are all still there at this count of deletions.
+// start is a new cursor of the selection. The others that have gone, which a cursor would stop at, lie before it.
+func (t *seekTable) inherit(earlier *seekTable, start cursor, deletions uint64) {
+	carry := func(p seekPoint) seekPoint {
+		switch c := p.cursor.(type) {
+		case *queueCursor:
+			first := start.(*queueCursor)
+			p.cursor = first.movedTo(cut{max(first.span.From, c.span.From)})
+		case *topicCursor:
+			first := start.(*topicCursor)
+			offsets := slices.Clone(c.offsets[:min(len(c.offsets), len(first.history.spans))])
+			for slot := range offsets {
+				offsets[slot] = max(offsets[slot], first.history.spans[slot].From)
+			}
+			p.cursor = first.movedTo(offsets)
+		}
+		return p
+	}
+	earlier.mu.Lock()
+	defer earlier.mu.Unlock()
+	for _, p := range earlier.points {
+		t.points = append(t.points, carry(p))
+	}
+	t.furthest, t.spacing, t.seen, t.sawEnd, t.deletions = carry(earlier.furthest), earlier.spacing, earlier.seen, earlier.sawEnd, deletions
+}
+
 // checkUnmoved fails if a deletion has moved the messages after a boundary, at which c stands. It guards against a cursor that skips deleted messages, which would move later
 // ones to positions at which other bytes have been returned. After a deletion it reads on
 // to a boundary that is known to be right, and must arrive there with the same message.

@@ -33,7 +33,9 @@ func (s *Stream) Size(ctx context.Context) (int64, error) {
 		s.noteStored(newest)
 	} else {
 		var end boundary
-		end, err = s.readTo(ctx, maxPosition)
+		if end, err = s.readTo(ctx, maxPosition); err == nil {
+			s.witness.sawAll(ctx, s)
+		}
 		size = max(end.position, s.table.furthestSeen().position)
 	}
 	if err != nil && ctx.Err() != nil {

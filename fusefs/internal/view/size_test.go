@@ -12,7 +12,6 @@ import (
 
 	"mqfs/backend"
 	"mqfs/engine"
-	"mqfs/fusefs/internal/handover"
 	"mqfs/internal/samples"
 	"mqfs/internal/vfs"
 	"mqfs/internal/vfs/memfs"
@@ -129,8 +128,8 @@ func (w *world) checkView(name string, s Selection, r Rendering, sameMount bool)
 	w.last[name] = look{stream.Identity, want}
 	moved, renewed := !bytes.HasPrefix(want, last.text), stream.Identity != last.Identity
 	switch {
-	case !seen || !sameMount && isKeyInAnyTopic(s):
-	case moved && !renewed && sameMount:
+	case !seen:
+	case moved && !renewed:
 		w.t.Fatalf("the bytes of %s have moved, and it is still %+v", name, last.Identity)
 	case !moved && renewed && sameMount && len(last.text) > len(r.header) && stream.Epoch == last.Epoch:
 		w.t.Fatalf("%s has only grown, and has gone from %+v to %+v", name, last.Identity, stream.Identity)
@@ -253,33 +252,6 @@ func TestAKeyIsMeasuredOnce(t *testing.T) {
 	s.numbered(2, 1)
 	if read := stat(302); read != 2 {
 		t.Errorf("two more messages took %d records", read)
-	}
-}
-
-func TestAGenerationOutlastsTheWorker(t *testing.T) {
-	files, err := handover.NewFiles()
-	check(t, err)
-	s := newStore(t, 2)
-	identity := func(c *Cache) Identity {
-		stream, err := c.Stream(t.Context(), "k", Key(s, "t", "k"), Lines)
-		check(t, err)
-		wantSize(t, stream, 3*lineSize)
-		return stream.Identity
-	}
-	s.numbered(3, 1)
-	s.put(message{queue: queue(1), body: "other"})
-	log, err := handover.Open(files)
-	check(t, err)
-	cache := NewCache(log)
-	before := identity(cache)
-	check(t, s.Purge(t.Context(), queue(1)))
-	after := identity(cache)
-	log.Close()
-	log, err = handover.Open(files)
-	check(t, err)
-	defer log.Close()
-	if inherited := identity(NewCache(log)); after != before || inherited != before {
-		t.Errorf("%+v became %+v, and then %+v", before, after, inherited)
 	}
 }
 

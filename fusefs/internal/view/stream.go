@@ -21,8 +21,9 @@ type Stream struct {
 
 	// Identity is set if the stream is exact: it has a size before it has been read.
 	Identity
-	exact  bool
-	newest atomic.Int64 // see ModTime
+	exact   bool
+	witness witness
+	newest  atomic.Int64 // see ModTime
 }
 
 // Identity tells the streams of one selection apart. Two that have the same one have the same bytes at the same positions.
@@ -79,6 +80,15 @@ func newKeptStream(ctx context.Context, selection Selection, r Rendering) (*Stre
 	return s, err
 }
 
+// withPointsOf returns a copy of a stream that has just started, which knows what an earlier one has measured.
+// It is right only if none of the messages that were measured has been deleted.
+func (s *Stream) withPointsOf(earlier *Stream) *Stream {
+	copied := NewStream(s.table.selection, s.rendering)
+	copied.table.inherit(earlier.table, s.table.furthest.cursor, s.table.deletions)
+	copied.newest.Store(earlier.newest.Load())
+	return copied
+}
+
 // Exact reports whether the stream has its size and Identity from the start.
 func (s *Stream) Exact() bool { return s.exact }
 
@@ -87,6 +97,7 @@ func (s *Stream) Exact() bool { return s.exact }
 func (s *Stream) nextBatch(ctx context.Context, at boundary, c cursor) ([]backend.Item, cursor, error) {
 	if !c.skipsDeleted() {
 		items, err := c.next(ctx)
+		s.witness.saw(ctx, s, items)
 		return items, c, err
 	}
 	before := c.clone()
@@ -97,6 +108,7 @@ func (s *Stream) nextBatch(ctx context.Context, at boundary, c cursor) ([]backen
 	if err != nil {
 		return nil, before, err
 	}
+	s.witness.saw(ctx, s, items)
 	return items, c, nil
 }
 

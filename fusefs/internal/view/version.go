@@ -2,10 +2,8 @@ package view
 
 import (
 	"context"
-	"errors"
 
 	"mqfs/backend"
-	"mqfs/fusefs/internal/budget"
 )
 
 // A version is what decides where a selection's bytes lie at one moment. While it stays the same, they only grow.
@@ -17,7 +15,7 @@ type version struct {
 	Front int64
 }
 
-// versionOf asks the back end. That of a key in any topic is found by frontOfKey.
+// versionOf asks the back end. It returns zero for a key in any topic.
 func versionOf(ctx context.Context, s Selection) (v version, err error) {
 	var infos []backend.QueueInfo
 	b := s.readsFrom().backend
@@ -60,18 +58,15 @@ func isKeyInAnyTopic(s Selection) bool {
 	return ok && key.query.Topic == ""
 }
 
-// frontOfKey stands in for the Front of a key in any topic, as there are too many queues to ask: it is where its first message lies.
-func frontOfKey(ctx context.Context, s Selection) (int64, error) {
-	turn := budget.NewTurn(ctx)
-	defer turn.End()
-	c := keyCursor{keySelection: s.(keySelection), skims: true}
-	switch items, err := c.next(turn); {
-	case len(items) > 0:
-		return int64(items[0].LogOffset()), nil
-	case unreadable(err) || errors.Is(err, backend.ErrPartial):
-		return 0, nil
-	default:
-		return 0, err
+// versionOf also knows that of a key in any topic, which may have lost messages whenever the back end has.
+func (c *Cache) versionOf(ctx context.Context, s Selection) (version, error) {
+	switch from := s.readsFrom(); {
+	case !isKeyInAnyTopic(s):
+		return versionOf(ctx, s)
+	case from.can.Losses != nil:
+		return version{Front: from.can.Losses()}, nil
+	default: // nothing is known of the time before this process
+		return version{Front: c.began + int64(from.backend.Deletions())}, nil
 	}
 }
 
