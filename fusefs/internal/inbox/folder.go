@@ -211,7 +211,7 @@ func (u User) Rename(n, folder *Node, name string) error {
 		return err
 	}
 	if late != "" {
-		n.config.noticeLate(late, "renamed")
+		n.config.noticeLate(late)
 	}
 	return update(true, changed...)
 }

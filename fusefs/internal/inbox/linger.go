@@ -70,8 +70,8 @@ func (l *lingerList) lastSize(folder *Node, name string) int64 {
 // forget is for a name that a program has removed, and so does not mean to go on with.
 func (l *lingerList) forget(n *Node) { l.sizes.Remove(entry{n.parent, n.name}) }
 
-// noticeLate is for a file that gets another name after it has been published, as its writer probably meant that one for the key.
-func (c *Config) noticeLate(path, how string) {
-	c.Notice(path, "the file had been published under this name before it was "+how+", which has changed nothing",
+// noticeLate is for a file that is renamed after it has been published, as its writer probably meant that one for the key.
+func (c *Config) noticeLate(path string) {
+	c.Notice(path, "the file had been published under this name before it was renamed, which has changed nothing",
 		"to keep such a file until it has its last name, add a pattern to the topic's settings/hold, or set its settings/quiet")
 }

@@ -14,7 +14,8 @@ const maxLinks = 1000
 
 var (
 	errTooManyLinks = &NameError{syscall.EMLINK, fmt.Sprintf("a file may have %d unpublished names", maxLinks), "copy it instead"}
-	errLateLink     = &NameError{syscall.EXDEV, "the file has become a message already, so it cannot be linked into another topic", "copy it instead"}
+	errLateLink     = &NameError{syscall.EPERM, "the file has become a message already, so it cannot get another name",
+		"copy it instead; to link files as they arrive, use a held name or set the topic's settings/quiet"}
 )
 
 // Link durably gives a file another name, in a folder of any inbox. Each name is published, or stays, by its own rules.
@@ -25,7 +26,7 @@ func (u User) Link(ctx context.Context, n, folder *Node, name string) error {
 		return err
 	}
 	link, changed, err := u.addLink(handover.CallOf(ctx), n, folder, name, to.MaxBody)
-	if err != nil || link == nil {
+	if err != nil {
 		return err
 	}
 	if err = update(true, changed...); err != nil {
@@ -40,7 +41,6 @@ func (u User) Link(ctx context.Context, n, folder *Node, name string) error {
 }
 
 // addLink returns the new name as if it were open, so that a successor finds it, and the nodes to update.
-// For a file that has been published, there is nothing left to do, and it returns nil.
 func (u User) addLink(call handover.Call, n, folder *Node, name string, maxBody int64) (link *Node, changed []*Node, err error) {
 	i := n.inode
 	i.mu.Lock()
@@ -51,18 +51,11 @@ func (u User) addLink(call handover.Call, n, folder *Node, name string, maxBody 
 			return nil, nil, err
 		}
 	}
-	late := ""
 	err = n.names.locked(func() error {
 		if err := u.mayLink(n, folder, name, maxBody); err != nil {
 			return err
 		}
-		link.inode, link.ino, link.attr, link.size, link.sent, link.writer = i, n.ino, n.attr, n.size, n.sent, u.Thread
-		if n.published() {
-			link.link(folder, name)
-			n.names.lingering.add(link)
-			late = n.address().path()
-			return nil
-		}
+		link.inode, link.ino, link.attr, link.size, link.writer = i, n.ino, n.attr, n.size, u.Thread
 		link.holds = folder.rules().holdsOf(n, folder, name)
 		if temporary, _ := n.temporary(); temporary && !n.held() {
 			n.holds.ByName = true
@@ -86,13 +79,8 @@ func (u User) addLink(call handover.Call, n, folder *Node, name string, maxBody 
 	if call.Request != 0 {
 		put(&link.appends, call.Handle, call.Request)
 	}
-	if link.keep(); link.draft != nil {
-		return link, changed, nil
-	}
-	if late != "" {
-		n.config.noticeLate(late, "linked")
-	}
-	return nil, nil, nil
+	link.keep()
+	return link, changed, nil
 }
 
 // mayLink needs inode.mu and names.mu.
@@ -104,11 +92,11 @@ func (u User) mayLink(n, folder *Node, name string, maxBody int64) error {
 		return errNoNode
 	case folder.find(name) != nil:
 		return errTaken
-	case n.published() && n.root().inbox.Queue.Topic != folder.root().inbox.Queue.Topic:
+	case n.published() || n.sent != nil: // a second message would double what sftp renames by link and unlink
 		return errLateLink
 	case len(n.inode.files) >= maxLinks:
 		return errTooManyLinks
-	case n.size > maxBody && !n.published():
+	case n.size > maxBody:
 		return fileTooLarge(maxBody)
 	}
 	if err := u.mayMove(n, folder, name); err != nil {

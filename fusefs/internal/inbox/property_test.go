@@ -555,14 +555,14 @@ func (p *player) link() {
 		return
 	}
 	p.note("link %s to %s/%s", l.path(), to.folder.name, to.name)
-	Must(p.T, owner.Link(ctx, l.node, p.node(to.folder.name), to.name))
-	added := p.m.addLink(l.file, to)
-	added.node = p.node(added.path())
-	if l.published { // the new name only lingers
-		p.m.links = p.m.links[:len(p.m.links)-1]
-		added.published, added.body, added.expires = true, l.body, p.m.now.Add(lingerFor)
+	err := owner.Link(ctx, l.node, p.node(to.folder.name), to.name)
+	if l.published || l.file.shown != "" {
+		Refused(p.T, err, syscall.EPERM)
 		return
 	}
+	Must(p.T, err)
+	added := p.m.addLink(l.file, to)
+	added.node = p.node(added.path())
 	l.byName = l.byName || l.temporary() && !l.held()
 	l.file.accept()
 	p.m.record(false) // a crash can come before the link has met its marker
