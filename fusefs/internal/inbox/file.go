@@ -129,7 +129,7 @@ func (n *Node) needsUpdate() bool {
 	n.keep() // first, or a successor could find two files with one name
 	n.names.mu.Lock()
 	defer n.names.mu.Unlock()
-	return n.draft != nil && (n.removed || n.inode.opens == 0 || n.stays && n.draft.HasRow())
+	return n.draft != nil && (n.removed || !n.awaitsClose() || n.stays && n.draft.HasRow())
 }
 
 // Open opens a file that a lookup has found. Opening it to write is Create on its name, and a new file there is the user's.

@@ -233,7 +233,7 @@ func (h *Handle) release(open uint64) error {
 		if open != 0 {
 			delete(link.appends, open)
 		}
-		if i.opens == 0 {
+		if i.opens == 0 || i.writers == 0 && link.displaced {
 			changed = append(changed, link.releasePair()...)
 		}
 	}

@@ -126,7 +126,8 @@ func (m *model) matches(l *modelLink) bool {
 
 // due reports whether a link has to be published now.
 func (m *model) due(l *modelLink) bool {
-	return l.live() && l.file.opens == 0 && !l.held() && !m.matches(l) && !l.file.stuck && m.now.Sub(l.since) >= m.rest(l)
+	closed := l.file.opens == 0 || l.displaced && l.file.writers == 0
+	return l.live() && closed && !l.held() && !m.matches(l) && !l.file.stuck && m.now.Sub(l.since) >= m.rest(l)
 }
 
 // name gives a link a name that is free.

@@ -147,6 +147,12 @@ func (n *Node) linked() bool { return n.parent != nil && n.parent.children[n.nam
 
 func (n *Node) lingers() bool { return n.parent != nil && n.parent.lingering[n.name] == n }
 
+// awaitsClose reports whether an open keeps a file as it is.
+// Readers do not delay one that has been replaced, or its successor would overtake it. They go on in its message.
+func (n *Node) awaitsClose() bool {
+	return n.inode.writers > 0 || n.inode.opens > 0 && (!n.displaced || n.removed)
+}
+
 // addOpen counts an open, which a Handle has to release.
 func (n *Node) addOpen(writes bool) {
 	n.opens++

@@ -244,7 +244,7 @@ func (f restedFile) publish() error {
 func (f restedFile) isOpen() bool {
 	f.names.mu.Lock()
 	defer f.names.mu.Unlock()
-	return f.inode.opens > 0
+	return f.awaitsClose()
 }
 
 // retryLater pauses a file's queue. It reports only the first of a run of failures.

@@ -263,3 +263,22 @@ func TestCallsRaceTheEndOfARest(t *testing.T) {
 	Equal(t, slices.Sorted(strings.FieldsSeq(strings.Join(r.Bodies(""), ""))), slices.Sorted(slices.Values(want)))
 	r.ExpectTidy()
 }
+
+func TestAReaderDoesNotDelayAReplacedFile(t *testing.T) {
+	for _, replace := range []func(*rig){
+		func(r *rig) { r.dropFile("a", "two") },
+		func(r *rig) { r.dropFile("b", "two"); r.rename("b", "a") },
+	} {
+		r := newRig(t, Mode{})
+		r.configure("quiet", "1s")
+		r.dropFile("a", "one")
+		reader, err := owner.Open(r.node("a"), os.O_RDONLY)
+		Must(t, err)
+		replace(r)
+		r.wait(time.Second)
+		Equal(t, r.read(reader), "one")
+		Must(t, reader.Release(ctx))
+		r.Expect("one", "two")
+		r.ExpectTidy()
+	}
+}

@@ -114,11 +114,10 @@ func (n *Node) finish(wait bool) error {
 			return err
 		}
 		n.names.mu.Lock()
-		open := n.inode.opens > 0
-		if producer.IsGone(err) || !open && n.displaced && n.holds.Unfinished {
+		if producer.IsGone(err) || n.inode.writers == 0 && n.displaced && n.holds.Unfinished {
 			n.remove()
 		}
-		removed, moved := n.removed, n.version != n.targeted
+		open, removed, moved := n.awaitsClose(), n.removed, n.version != n.targeted
 		// A file that cannot be saved is better published than lost, unless the journal would contradict that.
 		ready := !removed && !open && !moved && !n.stale && n.to != nil && !n.stays
 		switch {

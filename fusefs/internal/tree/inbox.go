@@ -236,10 +236,17 @@ func (*inboxHandle) Close()           {}
 func (*inboxHandle) Unfinished() bool { return true }
 
 func (h *inboxHandle) ReadAt(ctx context.Context, dst []byte, off int64) (int, error) {
-	if sent := h.Message(); sent != nil {
-		return h.published.readAt(ctx, sent, dst, off)
+	sent := h.Message()
+	if sent == nil {
+		n, err := h.Handle.ReadAt(ctx, dst, off)
+		if err == nil {
+			return n, nil
+		}
+		if sent = h.Message(); sent == nil { // or it has been published just now
+			return n, err
+		}
 	}
-	return h.Handle.ReadAt(ctx, dst, off)
+	return h.published.readAt(ctx, sent, dst, off)
 }
 
 func (h *inboxHandle) WriteAt(ctx context.Context, p []byte, off int64) error {
