@@ -96,6 +96,25 @@ func (s *restSchedule) restart(n *Node) {
 	n.rest.since, n.rest.order = n.config.Now(), s.lastOrder
 }
 
+// restoreOrder numbers restored nodes, which come in the order of their rows.
+// That order decides between times that are within sinceTolerance, as a row may have the time of the last write, not of the close.
+func (s *restSchedule) restoreOrder(nodes []*Node) {
+	files := slices.DeleteFunc(slices.Clone(nodes), (*Node).IsFolder)
+	var latest time.Time
+	for _, n := range files {
+		if n.rest.since.After(latest) {
+			latest = n.rest.since
+		} else if latest.Sub(n.rest.since) <= sinceTolerance {
+			n.rest.since = latest
+		}
+	}
+	slices.SortStableFunc(files, func(a, b *Node) int { return a.rest.since.Compare(b.rest.since) })
+	for _, n := range files {
+		s.lastOrder++
+		n.rest.order = s.lastOrder
+	}
+}
+
 func (s *restSchedule) add(n *Node) {
 	s.remove(n)
 	kind := restKind{inbox: n.root()}

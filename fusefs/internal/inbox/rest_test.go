@@ -282,3 +282,23 @@ func TestAReaderDoesNotDelayAReplacedFile(t *testing.T) {
 		r.ExpectTidy()
 	}
 }
+
+func TestRestingFilesKeepTheirOrderAcrossARestart(t *testing.T) {
+	for _, pause := range []time.Duration{0, time.Hour} {
+		r := newRig(t, Mode{})
+		r.configure("quiet", "3s")
+		Must(t, r.node(".").Mkdir("d.tmp", Attr{}))
+		for _, name := range []string{"2", "1", "3"} {
+			r.dropFile("d.tmp/"+name, name)
+		}
+		r.rename("d.tmp", "d")
+		slow := r.begin("slow", "5", 0)
+		r.wait(sinceTolerance / 2)
+		r.dropFile("quick", "4")
+		r.finish(slow)
+		r.skipped += pause
+		r = r.restart(r.Disk.Crash(nil))
+		r.wait(3 * time.Second)
+		r.Expect("1", "2", "3", "4", "5")
+	}
+}

@@ -22,6 +22,7 @@ func (s *Set) Restore(held []draft.Held, report func(string, error)) {
 		restored[i] = s.restoredNode(h.Location)
 		nodes[h.Serial] = restored[i]
 	}
+	s.names.resting.restoreOrder(restored)
 	var replaced []*Node
 	for i, h := range held {
 		n := restored[i]
@@ -63,6 +64,7 @@ func (s *Set) Restore(held []draft.Held, report func(string, error)) {
 			}
 		}
 	}
+	now := s.config.Now() // one time for all, so that the rests which have run out keep their order
 	for i, n := range restored {
 		var err error
 		switch {
@@ -71,7 +73,7 @@ func (s *Set) Restore(held []draft.Held, report func(string, error)) {
 		case !reachable[n]:
 			err = n.discardOrphan()
 		case !n.folder:
-			err = n.resumeWaiting()
+			err = n.resumeWaiting(now)
 		}
 		if err != nil {
 			report(held[i].To.Path, err)
@@ -111,13 +113,13 @@ func rejoin(inodes map[uint64]*inode, n *Node, alike func(other *Node) bool) *in
 }
 
 // resumeWaiting lets a restored file go on waiting, or publishes it if a crash has come just before that.
-func (n *Node) resumeWaiting() error {
+func (n *Node) resumeWaiting(now time.Time) error {
 	if n.draft == nil { // it has left with its file or its marker
 		return nil
 	}
 	temporary, _ := n.temporary()
 	if rest := n.rules().rest(temporary); n.state() != Held {
-		if earliest := n.config.Now().Add(min(rest, restAfterStart) - rest); n.rest.since.Before(earliest) {
+		if earliest := now.Add(min(rest, restAfterStart) - rest); n.rest.since.Before(earliest) {
 			n.rest.since = earliest
 		}
 	}
