@@ -36,6 +36,7 @@ func (u User) Create(folder *Node, name string, flags int, attr Attr) (*Handle, 
 	}
 	file.lockAndKeep()
 	h := newHandle(file, flags|os.O_WRONLY) // even a create that only reads makes the file
+	h.remakes = o.remakes
 	if err = update(!c.Async, changed...); err == nil && o.existed && flags&os.O_TRUNC != 0 {
 		err = h.Truncate(0)
 	}
@@ -52,6 +53,7 @@ func (u User) Create(folder *Node, name string, flags int, attr Attr) (*Handle, 
 type opening struct {
 	file     *Node
 	existed  bool
+	remakes  bool    // see Handle
 	replaced *Node   // the file that has lost the name
 	changed  []*Node // others to update
 }
@@ -80,9 +82,10 @@ func (u User) create(folder *Node, name string, flags int, attr Attr) (opening, 
 		if err != nil {
 			return opening{}, err
 		}
+		remakes := changed == nil && old.inode.writers == 0 && !old.holds.Unpaired
 		old.addOpen(true)
 		old.writer = u.Thread
-		return opening{file: old, existed: true, changed: changed}, nil
+		return opening{file: old, existed: true, remakes: remakes, changed: changed}, nil
 	}
 	if err := folder.checkRoom(); err != nil {
 		return opening{}, err

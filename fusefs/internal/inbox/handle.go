@@ -25,6 +25,8 @@ type Handle struct {
 	writes bool
 	// truncatesLate is for an open like Samba's, which never asks for O_TRUNC and truncates the file next instead.
 	truncatesLate bool
+	// remakes is for an open of a closed file that has released nothing. If it changes nothing either, it is a touch.
+	remakes bool
 
 	// Guarded by the inode's mu. Each open has its own pages in the kernel, which miss the changes that others make.
 	hasRead bool
@@ -224,6 +226,9 @@ func (h *Handle) release(open uint64) error {
 	links := i.with(n)
 	if h.writes {
 		if i.writers--; i.writers == 0 {
+			if h.remakes && !i.progress.Changed {
+				changed = n.awaitNextFile()
+			}
 			unfinished = i.endWriting() && n.linked() && !n.held()
 		}
 	}

@@ -134,6 +134,24 @@ func (n *Node) markAgain(u User) ([]*Node, error) {
 	return unpair(file), nil
 }
 
+// awaitNextFile is for an empty marker that rests, used up, and has been made again before its next file.
+// It returns the nodes to update before the marker.
+func (n *Node) awaitNextFile() []*Node {
+	name, isMarker := n.rules().markedBy(n.name)
+	if !isMarker || !n.linked() || n.held() || n.size > 0 {
+		return nil
+	}
+	n.holds.Unpaired = true
+	n.version++
+	file := n.parent.find(name)
+	if file == nil || file.marker != n.serial {
+		return nil
+	}
+	file.marker = 0 // or a restart would take the marker for used up
+	file.version++
+	return []*Node{file}
+}
+
 // unpair ends the wait of a file, or of a file and its marker, which then rest side by side.
 func unpair(nodes ...*Node) []*Node {
 	for _, n := range nodes {

@@ -76,6 +76,7 @@ type modelOpen struct {
 	link   *modelLink
 	writes bool
 	flags  int
+	remakes bool // it has found a closed file, and has released none
 }
 
 var moves = []struct {
@@ -331,8 +332,9 @@ func (p *player) open() {
 		return
 	}
 	Must(p.T, err)
-	l := old
+	l, remakes := old, false
 	if old != nil && !old.published && (!truncates || old.file.opens == 0 && old.held() && h.File() == old.node) {
+		remakes = old.file.writers == 0 && !old.unpaired && m.waitingFor(old.folder, old.name) == nil
 		m.markAgain(old)
 	} else {
 		f := &modelFile{changed: true, blank: flags&os.O_RDWR != 0}
@@ -355,7 +357,7 @@ func (p *player) open() {
 	if truncates {
 		m.edit(l.file, 0, "")
 	}
-	p.opens = append(p.opens, &modelOpen{h, l, true, flags})
+	p.opens = append(p.opens, &modelOpen{h, l, true, flags, remakes})
 }
 
 func (p *player) openToRead() {
@@ -499,6 +501,9 @@ func (p *player) released(o *modelOpen) {
 		f.writers--
 	}
 	if o.writes && f.writers == 0 {
+		if l := o.link; o.remakes && !f.changed && f.data == "" && l.listed() && !l.held() && m.marker != "" && strings.HasSuffix(l.name, m.marker) {
+			l.unpaired = true
+		}
 		if f.changed {
 			// The inbox does not know which of the zeros have been overwritten, so it may also hold a file that has none left.
 			f.stuck = o.link.node.inode.progress.CutOff

@@ -302,3 +302,22 @@ func TestRestingFilesKeepTheirOrderAcrossARestart(t *testing.T) {
 		r.Expect("1", "2", "3", "4", "5")
 	}
 }
+
+func TestARestingMarkerCanComeFirstAgain(t *testing.T) {
+	r := newRig(t, Mode{Marker: ".done"})
+	r.configure("quiet", "1s")
+	for _, text := range []string{"1", "2", "3"} {
+		h, err := owner.Create(r.node("."), "x.done", os.O_WRONLY, Attr{})
+		Must(t, err)
+		Must(t, owner.Touch(h.File(), r.now()))
+		r.finish(h)
+		if text == "3" {
+			r = r.restart(r.Disk.Kill())
+			r.wait(time.Minute)
+		}
+		r.dropFile("x", text)
+	}
+	r.wait(time.Second)
+	r.Expect("1", "2", "3")
+	Equal(t, r.node(".").List(), nil)
+}
