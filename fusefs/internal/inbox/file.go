@@ -90,8 +90,10 @@ func (u User) create(folder *Node, name string, flags int, attr Attr) (opening, 
 	if err := folder.checkRoom(); err != nil {
 		return opening{}, err
 	}
+	const likeMkstemp = os.O_RDWR | os.O_EXCL
+	private := flags&likeMkstemp == likeMkstemp && isPrivate(attr) || old != nil && old.holds.Random
 	file := folder.newNode(false, attr)
-	file.draft, file.holds, file.writer = folder.config.Drafts.New(), folder.rules().holdsOf(file, folder, name), u.Thread
+	file.draft, file.holds, file.writer = folder.config.Drafts.New(), folder.rules().holdsOf(file, folder, name, private), u.Thread
 	i := file.inode // which nobody else can reach yet
 	i.join(file)
 	file.addOpen(true)

@@ -117,7 +117,7 @@ func (n *Node) Mkdir(name string, attr Attr) error {
 		if err := n.checkRoom(); err != nil {
 			return err
 		}
-		folder.holds = n.rules().holdsOf(folder, n, name)
+		folder.holds = n.rules().holdsOf(folder, n, name, isPrivate(attr))
 		if err := folder.saveFolder(n, name, folder.holds); err != nil {
 			return err
 		}
@@ -230,7 +230,7 @@ func (n *Node) move(folder *Node, name string) (changed []*Node, err error) {
 		return nil, errNotEmpty
 	}
 	from, rules := n.rules(), folder.rules()
-	holds := rules.holdsOf(n, folder, name)
+	holds := rules.holdsOf(n, folder, name, false)
 	if n.folder {
 		if err := n.checkMove(folder, name); err != nil {
 			return nil, err

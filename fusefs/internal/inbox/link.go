@@ -56,7 +56,7 @@ func (u User) addLink(call handover.Call, n, folder *Node, name string, maxBody 
 			return err
 		}
 		link.inode, link.ino, link.attr, link.size, link.writer = i, n.ino, n.attr, n.size, u.Thread
-		link.holds = folder.rules().holdsOf(n, folder, name)
+		link.holds = folder.rules().holdsOf(n, folder, name, false)
 		if temporary, _ := n.temporary(); temporary && !n.held() {
 			n.holds.ByName = true
 			n.version++

@@ -25,14 +25,16 @@ func TestWhatANameMeans(t *testing.T) {
 	r.configure("hold", "*.up")
 	r.dropFile("f.part", "held")
 	r.dropFile("db", "lingers")
+	r.begin("open", "", 0)
 	for want, names := range map[draft.Holds][]string{
-		{}:                              {"a.csv", "tmp", "tmpabc", "tmpABCDEFGH", "tmpabcdefgh.json", "sed1234567", "a.bak", "db.bak", "sales-journal", "tmp_a", "writing"},
+		{}:                              {"a.csv", "tmp", "tmpabc", "tmpABCDEFGH", "tmpabcdefgh.json", "sed1234567", "a.bak", "db.bak", "sales-journal", "tmp_a", "writing",
+"db-wal", "Customer", "Cust0001", "CuAbC123", "zip90210", "zipcodes", "zipFiles", "XX123456", "tmp_2024_01", "tmp.backup"},
 		{ByName: true}:                  {".a", "a.tmp", "a~", "a.up", "~$a.docx", "Thumbs.db", "DESKTOP.INI", "f.part.bak", "#f.part#", "f.part-journal"},
-		{Temporary: true}:               {"a.TMP", "a.Part", "a.UP", "a.writing", "a.crdownload", "a._COPYING_", "a.uploading", "f.partAbC123", "db-wal", "tmp_db"},
-		{Temporary: true, Random: true}: {"tmp.AbCdE12345", "tmp.AbC123", "tmpab_d1234", "sedAbC123", "ziAbC123", "XXAbC123"},
+		{Temporary: true}:               {"a.TMP", "a.Part", "a.UP", "a.writing", "a.crdownload", "a._COPYING_", "a.uploading", "f.partAbC123", "open-wal", "tmp_open"},
+		{Temporary: true, Random: true}: {"tmp.AbCdE12345", "tmp.AbC123", "tmpab_d1234", "sedAbC123", "ziAbC123", "XXAbC123", "tmp_db"},
 	} {
 		for _, name := range names {
-			if got := r.node(".").rules().holdsOf(new(Node), r.node("."), name); got != want {
+			if got := r.node(".").rules().holdsOf(new(Node), r.node("."), name, false); got != want {
 				t.Errorf("%s has %+v", name, got)
 			}
 		}
@@ -320,4 +322,27 @@ func TestARestingMarkerCanComeFirstAgain(t *testing.T) {
 	r.wait(time.Second)
 	r.Expect("1", "2", "3")
 	Equal(t, r.node(".").List(), nil)
+}
+
+func TestAnOrdinaryNameIsRandomOnlyIfMadeAsByMkstemp(t *testing.T) {
+	r := newRig(t, Mode{})
+	for name, flags := range map[string]int{"zip90210": os.O_WRONLY, "zipcodes": os.O_RDWR} { // as mv does, and as zip does
+		h, err := owner.Create(r.node("."), name, flags|os.O_EXCL, Attr{Mode: 0o600})
+		Must(t, err)
+		r.finish(h)
+		r.dropFile(name, "x")
+	}
+	Equal(t, r.state(), map[string]string{"@zip90210": "x", "zipcodes": "x"})
+}
+
+func TestANameBesideAPublishedOneIsNoSidecar(t *testing.T) {
+	r := newRig(t, Mode{})
+	names := []string{"sales", "sales-journal", "tmp_sales"}
+	for _, name := range names {
+		r.dropFile(name, name)
+	}
+	for _, name := range names {
+		Must(t, r.node(name).Remove())
+	}
+	r.Expect(names...)
 }

@@ -1,7 +1,6 @@
 package inbox
 
 import (
-	"cmp"
 	"path"
 	"regexp"
 	"slices"
@@ -24,9 +23,11 @@ var (
 		".writing", ".uploading", "._copying_", ".copying", ".transferring", ".incomplete", ".inprogress", ".in_progress", ".in-progress",
 		".crdownload", ".crswap", ".opdownload", ".download", ".downloading", ".!qb", ".!ut",
 	}
-	// randomName matches what mktemp and Python's tempfile make, and randomFileName what sed -i, zip, perl -i, dos2unix and ln -f do.
+	// randomName matches what mktemp and Python's tempfile make, and randomFileName what sed -i, zip, perl -i and dos2unix do.
 	randomName     = regexp.MustCompile(`^tmp(\.[[:alnum:]]{6}|\.[[:alnum:]]{10}|[a-z0-9_]{8})$`)
-	randomFileName = regexp.MustCompile(`^(sed|zi|XX|d2utmp|Cu)[[:alnum:]]{6}$`)
+	randomFileName = regexp.MustCompile(`^(sed|zi|XX|d2utmp)[[:alnum:]]{6}$`)
+	// wordsAndNumbers matches a name that a person is likelier to have chosen, such as zip90210 or tmp_2024_01.
+	wordsAndNumbers = regexp.MustCompile(`^[A-Z]*([A-Z]?[a-z]{2,}|[0-9_.])+$`)
 
 	// backups are what editors call the earlier or unsaved version of a file.
 	backups = []affix{{"", ".bak"}, {"", ".orig"}, {"", ".old"}, {"", ".rej"}, {"", ".save"}, {"#", "#"}}
@@ -37,12 +38,12 @@ var (
 // An affix makes the name of a companion out of that of a file.
 type affix struct{ prefix, suffix string }
 
-// companionOf returns the file in a folder out of whose name one of the affixes makes this one, or nil.
+// companionOf returns the unpublished file in a folder out of whose name one of the affixes makes this one, or nil.
 func companionOf(folder *Node, name string, affixes []affix) *Node {
 	for _, a := range affixes {
 		rest, starts := strings.CutPrefix(name, a.prefix)
 		if rest, ends := strings.CutSuffix(rest, a.suffix); starts && ends {
-			if file := cmp.Or(folder.children[rest], folder.lingering[rest]); file != nil && !file.folder {
+			if file := folder.children[rest]; file != nil && !file.folder {
 				return file
 			}
 		}
@@ -96,8 +97,23 @@ func hasAny(name string, has func(s, part string) bool, parts []string) bool {
 	return slices.ContainsFunc(parts, func(part string) bool { return has(name, part) })
 }
 
-// holdsOf judges a name that a node is about to get in a folder. For a link, the node is its source. It needs names.mu.
-func (r rules) holdsOf(n, parent *Node, name string) draft.Holds {
+// isRandom reports whether a program has made a name up. private means that it is being made as by mkstemp or mkdtemp.
+func isRandom(name string, folder, private bool) bool {
+	shaped := randomName.MatchString(name) || !folder && randomFileName.MatchString(name)
+	return shaped && (private || !wordsAndNumbers.MatchString(name))
+}
+
+// isPrivate reports whether only its owner may use what has those attributes.
+func isPrivate(a Attr) bool { return a.Mode&0o077 == 0 }
+
+// replacesLingering reports whether a name is what DuckDB writes, and then renames, when it finds a published name in use.
+func replacesLingering(folder *Node, name string) bool {
+	rest, ok := strings.CutPrefix(name, "tmp_")
+	return ok && folder.lingering[rest] != nil
+}
+
+// holdsOf judges a name that a node is about to get in a folder. For a link, the node is its source. See isRandom for private. It needs names.mu.
+func (r rules) holdsOf(n, parent *Node, name string, private bool) draft.Holds {
 	name = r.judged(name, n.folder)
 	var backedUp, served *Node
 	if !n.folder {
@@ -114,7 +130,7 @@ func (r rules) holdsOf(n, parent *Node, name string) draft.Holds {
 	case hasAny(lower, strings.HasSuffix, heldSuffixes), hasAny(lower, strings.HasSuffix, temporarySuffixes),
 		r.matches(lower, strings.ToLower), served != nil, !n.folder && extendsHeld(parent, name, n):
 		h.Temporary = true
-	case randomName.MatchString(name), !n.folder && randomFileName.MatchString(name):
+	case isRandom(name, n.folder, private), !n.folder && replacesLingering(parent, name):
 		h.Temporary, h.Random = true, true
 	}
 	return h
