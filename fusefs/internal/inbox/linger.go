@@ -56,6 +56,9 @@ func (l *lingerList) expire() {
 		}
 		if oldest.unlink(); oldest.opens == 0 {
 			oldest.names.kept.Delete(oldest.serial)
+		} else if f, ok := oldest.names.kept.Get(oldest.serial); ok { // or a successor would bring the name back
+			f.Named = false
+			oldest.names.kept.Put(oldest.serial, f)
 		}
 		l.files[0], l.files = nil, l.files[1:]
 	}

@@ -34,9 +34,6 @@ type fileState struct {
 	Writer   uint32
 }
 
-// isReceipt reports whether the file's lingering name shows that a WriteFile or Link, which may be served again, has had its effect.
-func (f fileState) isReceipt() bool { return !f.Expires.IsZero() && len(f.Appends) > 0 }
-
 // failure returns why the file takes no more bytes, if it does not.
 func (f fileState) failure() error {
 	for _, err := range []*NameError{errContinues, errStalePages} {
@@ -47,7 +44,7 @@ func (f fileState) failure() error {
 	return f.Failure.Err()
 }
 
-// untilSettled is the expiry of an inherited receipt, which has to outlast a takeover of any length.
+// untilSettled is the expiry of an inherited name. Its time starts anew afterwards, as its writer has only been paused.
 var untilSettled = time.Date(9999, 1, 1, 0, 0, 0, 0, time.UTC)
 
 // fileStates is by serial number.
@@ -109,11 +106,6 @@ func (n *Node) lockAndKeep() {
 func (s *Set) inherit(folders map[uint64]*Node, inodes map[uint64]*inode) {
 	s.byIno = folders
 	states := slices.Collect(maps.Values(s.names.kept.All()))
-	for i, f := range states {
-		if f.isReceipt() {
-			states[i].Expires = untilSettled
-		}
-	}
 	slices.SortFunc(states, func(a, b fileState) int {
 		return cmp.Or(a.Expires.Compare(b.Expires), cmp.Compare(a.Location.Attr.Seconds, b.Location.Attr.Seconds),
 			cmp.Compare(a.Location.Attr.Nanos, b.Location.Attr.Nanos))
@@ -123,6 +115,9 @@ func (s *Set) inherit(folders map[uint64]*Node, inodes map[uint64]*inode) {
 		n := s.restoredNode(at)
 		n.ino, n.name, n.size, n.marker, n.expires, n.sent, n.writer = f.Ino, string(at.Name), f.Size, f.Marker, f.Expires, f.Sent, f.Writer
 		n.displaced, n.removed, n.appends, n.version = f.Displaced, f.Removed, maps.Clone(f.Appends), 1
+		if n.published() {
+			n.expires = untilSettled
+		}
 		if f.Draft != nil {
 			n.draft = s.config.Drafts.Resume(*f.Draft)
 			n.stays = n.draft.Location != nil
