@@ -44,6 +44,9 @@ func (fs *fileSystem) Write(_ <-chan struct{}, in *fuse.WriteIn, data []byte) (u
 			return refusal.New(syscall.ENODEV, "only a file in an inbox can be changed through a mapping", "use write")
 		}
 		fs.session.Releases.Await(h.Node.Node) // the last line of an open that was closed before comes first
+		if w, ok := h.Writer.(tree.WatchedWriter); ok {
+			w.ChangedBy(in.Pid)
+		}
 		offset := int64(in.Offset)
 		if in.Flags&syscall.O_APPEND != 0 {
 			offset = tree.Append

@@ -36,7 +36,7 @@ func (u User) Create(folder *Node, name string, flags int, attr Attr) (*Handle, 
 	}
 	file.lockAndKeep()
 	h := newHandle(file, flags|os.O_WRONLY) // even a create that only reads makes the file
-	h.remakes = o.remakes
+	h.remakes, h.opener = o.remakes, u.Thread
 	if err = update(!c.Async, changed...); err == nil && o.existed && flags&os.O_TRUNC != 0 {
 		err = h.Truncate(0)
 	}

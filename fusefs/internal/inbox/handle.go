@@ -28,6 +28,12 @@ type Handle struct {
 	// remakes is for an open of a closed file that has released nothing. If it changes nothing either, it is a touch.
 	remakes bool
 
+	// opener is the thread that has made the open, or 0 if that is unknown.
+	opener uint32
+
+	// changers has the process of each other thread that has changed the file through this open. It is guarded by the inode's mu.
+	changers map[uint32]uint32
+
 	// Guarded by the inode's mu. Each open has its own pages in the kernel, which miss the changes that others make.
 	hasRead bool
 	current uint64 // the inode's changes at the first read, and those made through this open since
@@ -44,14 +50,24 @@ func newHandle(n *Node, flags int) *Handle {
 // File returns the file that is open, which need not be the one that Open was called on.
 func (h *Handle) File() *Node { return h.file }
 
-// Message says where the file's bytes are if it has been published. ReadAt does not have those.
+// Message says where to read the file's bytes if it has been published. ReadAt does not have those.
 func (h *Handle) Message() *producer.Sent {
 	n := h.file
 	n.inode.mu.Lock() // which its send holds
 	defer n.inode.mu.Unlock()
-	n.names.mu.Lock()
-	defer n.names.mu.Unlock()
-	return n.sent
+	sent, _ := h.shown()
+	if p := &n.inode.progress; sent != nil && h.writes && p.Follows && !p.Seen {
+		p.Seen = true
+		n.keep()
+	}
+	return sent
+}
+
+// shown returns the message that stands for the file's bytes, or nil, and its size.
+func (h *Handle) shown() (*producer.Sent, int64) {
+	h.file.names.mu.Lock()
+	defer h.file.names.mu.Unlock()
+	return h.file.sent, h.file.size
 }
 
 // ReadAt reads as from a file, but its end is (0, nil).
@@ -114,7 +130,20 @@ func (h *Handle) WriteAt(p []byte, off int64) error {
 	i := h.file.inode
 	i.mu.Lock()
 	defer i.mu.Unlock()
+	if err := h.applySize(); err != nil {
+		return err
+	}
 	return h.change(i.writing(p, off))
+}
+
+// applySize carries out a Truncate that has been put off, now that a write shows it to be that of a new file.
+func (h *Handle) applySize() error {
+	i := h.file.inode
+	if !i.progress.Sized {
+		return nil
+	}
+	_, size := h.shown()
+	return h.change(i.truncating(size))
 }
 
 // WritePages is WriteAt for what the kernel writes back from a shared mapping.
@@ -122,15 +151,17 @@ func (h *Handle) WritePages(p []byte, off int64) error {
 	n, i := h.file, h.file.inode
 	i.mu.Lock()
 	defer i.mu.Unlock()
-	switch {
-	case i.progress.Follows && n.draft != nil && n.draft.Size() == 0: // the other pages are in the message
+	if err := h.applySize(); err != nil {
+		return err
+	}
+	switch _, size := h.shown(); {
+	case i.progress.Follows && n.draft != nil && n.draft.Size() == 0 && int64(len(p)) < size: // the other pages are in the message
 		i.fail(errContinues)
 	case h.hasRead && h.current != i.changes && i.err == nil:
 		i.rested, i.progress.Changed = true, true
 		i.fail(errStalePages)
 	}
-	// A mapping can outlast the close, and is then written back when its process ends.
-	cutOff := i.progress.CutOff && i.progress.Changed || i.progress.Closer != 0 && n.config.Died(i.progress.Closer)
+	cutOff := i.progress.CutOff && i.progress.Changed || h.mapperDied()
 	e := i.writing(p, off)
 	note := e.note
 	e.note = func(pr *progress, size int64) {
@@ -140,14 +171,25 @@ func (h *Handle) WritePages(p []byte, off int64) error {
 	return h.change(e)
 }
 
+// mapperDied is for a mapping that has outlasted the close, and is written back when its process ends.
+// If the closer and the opener have both gone, a child has the mapping, and nobody can tell how that ends.
+func (h *Handle) mapperDied() bool {
+	c, closer := h.file.config, h.file.inode.progress.Closer
+	return closer != 0 && (c.Died(closer) || c.ProcessOf(closer) == 0 && c.ProcessOf(h.opener) == 0)
+}
+
 // Truncate cuts the file or pads it with zeros. A refusal is like that of a write.
 func (h *Handle) Truncate(size int64) error {
 	i := h.file.inode
-	if size > 0 && h.Message() != nil && size == h.file.Stat(0).Size {
-		return nil
-	}
 	i.mu.Lock()
 	defer i.mu.Unlock()
+	if sent, shown := h.shown(); size > 0 && sent != nil && size == shown { // an uploader may do this last, or a new file first
+		if h.file.draft != nil {
+			i.progress.Sized = true
+			h.file.keep()
+		}
+		return nil
+	}
 	if size == 0 && h.truncatesLate && !h.hasRead && !i.progress.Changed && i.err == nil {
 		if err := i.each(publishBytes); err != nil {
 			return err
@@ -172,13 +214,38 @@ func publishBytes(n *Node) error {
 	return update(true, old)
 }
 
-// ClosedBy comes before a Flush, while the thread that closes the file waits.
-func (h *Handle) ClosedBy(thread uint32) {
+// ChangedBy comes before a write or a truncation, while the thread that makes it waits.
+func (h *Handle) ChangedBy(thread uint32) {
+	if thread == h.opener {
+		return
+	}
 	i := h.file.inode
 	i.mu.Lock()
 	defer i.mu.Unlock()
-	if p := &i.progress; h.writes && p.atRisk() && p.Changed {
-		p.Closer, p.CutOff = thread, p.CutOff || h.file.config.Died(thread)
+	if _, known := h.changers[thread]; !known {
+		process := h.file.config.ProcessOf(thread)
+		put(&h.changers, thread, process)
+		h.changers[process] = process // as its first thread has that number
+	}
+}
+
+// ClosedBy comes before a Flush, while the thread that closes the file waits.
+func (h *Handle) ClosedBy(thread uint32) {
+	c, i := h.file.config, h.file.inode
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	p := &i.progress
+	if !h.writes || !p.Sized && (!p.atRisk() || !p.Changed) {
+		return
+	}
+	process, opener := c.ProcessOf(thread), c.ProcessOf(h.opener)
+	// A child that has only inherited the descriptor says nothing about the file, unless it may have written to a mapping.
+	inherited := opener != 0 && process != opener && h.changers[process] == 0
+	if !inherited {
+		p.Closer = process // its thread may be gone by the end of a mapping
+	}
+	if p.Changed && (!inherited || p.Mappable && h.hasRead) {
+		p.CutOff = p.CutOff || c.Died(thread)
 	}
 }
 
@@ -205,7 +272,11 @@ func (h *Handle) flush(closes, wait bool) error {
 		return n.config.Producer.Sync()
 	}
 	i.dirty, i.progress.Closed = false, i.progress.Closed || closes
-	return i.each(func(n *Node) error { return n.save(wait) })
+	err := i.each(func(n *Node) error { return n.save(wait) })
+	if err == nil && closes && i.progress.Follows && i.progress.Gaps {
+		return errContinues
+	}
+	return err
 }
 
 // Release ends an open, and must be called once. After the last one, a file that does not stay is published.

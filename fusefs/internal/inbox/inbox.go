@@ -35,6 +35,8 @@ type Config struct {
 	Now func() time.Time
 	// Died reports whether a thread, which waits for the mount, belongs to a process that has failed. nil asks /proc.
 	Died func(thread uint32) bool
+	// ProcessOf returns the process of a thread, or 0 if that has gone or cannot be seen. nil asks /proc.
+	ProcessOf func(thread uint32) uint32
 	// Report is told of failures that no caller can receive.
 	Report func(path string, err error)
 	// Handover, if set, keeps the open files and lingering names for a successor.
@@ -74,6 +76,9 @@ func NewSet(c Config) *Set {
 	}
 	if c.Died == nil {
 		c.Died = died
+	}
+	if c.ProcessOf == nil {
+		c.ProcessOf = processOf
 	}
 	return &Set{config: &c, names: newNameTable(&c), roots: map[string]map[ID]*Node{}}
 }

@@ -109,7 +109,8 @@ func (i *inode) change(n *Node, e edit) error {
 	})
 	if err == nil {
 		i.changes++
-		i.dirty, i.progress.Changed, i.progress.Closed, i.progress.CutOff = true, true, false, false
+		i.dirty = true
+		i.progress.begin()
 		e.note(&i.progress, n.draft.Size())
 		err = i.each(e.apply)
 	}
@@ -139,7 +140,8 @@ func (i *inode) fail(cause error) {
 		if !keep {
 			n.remove()
 		} else if n.sent == nil {
-			n.size, i.progress.CutOff = n.draft.Size(), i.progress.CutOff || i.progress.Changed
+			n.size = n.draft.Size()
+			i.progress.refused()
 		}
 		n.names.mu.Unlock()
 		n.keep()
@@ -178,7 +180,7 @@ func (i *inode) truncating(to int64) edit {
 			if to > n.to.MaxBody {
 				return fileTooLarge(n.to.MaxBody)
 			}
-			return i.progress.checkTruncate(to, n.draft.Size())
+			return nil
 		},
 		apply: func(n *Node) error { return n.draft.Truncate(to) },
 		note:  func(p *progress, size int64) { p.truncated(to, size) },

@@ -30,6 +30,8 @@ type modelFile struct {
 	opens, writers int
 	rested         bool
 	stuck          bool // it is held as unfinished
+	doubted        bool // it has been, or a writer has died, since it was last empty or whole
+	gaps           bool // it has unwritten zeros from then, or in place of an earlier file's bytes
 
 	// Since its first writer has opened it:
 	unwritten []int // the places of the zeros that nobody has yet accepted
@@ -41,6 +43,7 @@ type modelFile struct {
 	blank     bool   // it could be mapped, and has only zeros
 	follows   bool   // its writers may think that an earlier file's bytes are there
 	shown     string // those bytes, while it shows them
+	sized     bool   // a writer has set the size to theirs
 }
 
 // A modelLink is one name of a file, and so one message to be.
@@ -200,6 +203,12 @@ func (m *model) markAgain(l *modelLink) {
 
 // edit writes at an offset or, if text is "", truncates there.
 func (m *model) edit(f *modelFile, off int, text string) {
+	if f.died || f.stuck && !f.changed {
+		f.doubted, f.gaps = true, len(f.unwritten) > 0
+	}
+	if f.follows && f.data == "" && off > 0 {
+		f.doubted, f.gaps = true, true
+	}
 	for len(f.data) < off {
 		f.unwritten = append(f.unwritten, len(f.data))
 		f.data, f.padded = f.data+"\x00", true
@@ -211,19 +220,23 @@ func (m *model) edit(f *modelFile, off int, text string) {
 		f.data, f.blank = f.data[:off]+text+f.data[min(end, len(f.data)):], false
 	}
 	f.unwritten = slices.DeleteFunc(f.unwritten, func(at int) bool { return at >= off && at < end || at >= len(f.data) })
-	f.changed, f.closed, f.died, f.shown = true, false, false, ""
+	f.gaps, f.doubted = f.gaps && len(f.unwritten) > 0, f.doubted && f.data != ""
+	f.follows = f.follows && (text == "" || f.gaps)
+	f.changed, f.closed, f.died, f.sized, f.shown = true, false, false, false, ""
 	for _, l := range f.live() {
 		l.since = m.now
 	}
 }
 
 // whole reports whether every zero in a file was meant by a writer.
-func (f *modelFile) whole() bool { return len(f.unwritten) == 0 || f.closed && !f.died && !f.blank }
+func (f *modelFile) whole() bool {
+	return len(f.unwritten) == 0 || f.closed && !f.died && !f.blank && !f.gaps
+}
 
 // accept is for a call that shows a closed file to be whole.
 func (f *modelFile) accept() {
 	if f.writers == 0 {
-		f.stuck, f.padded, f.unwritten = false, false, nil
+		f.stuck, f.padded, f.doubted, f.gaps, f.unwritten = false, false, false, false, nil
 	}
 }
 

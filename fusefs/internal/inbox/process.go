@@ -16,6 +16,13 @@ func sameProcess(a, b uint32) bool {
 	return err == nil
 }
 
+func processOf(thread uint32) (process uint32) {
+	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", thread))
+	_, rest, _ := strings.Cut(string(status), "\nTgid:")
+	_, _ = fmt.Sscan(rest, &process) // after any failure it is 0
+	return process
+}
+
 // died reports whether a thread is in the middle of an exit that is not known to be a success.
 // The kernel closes a process's files after it has taken its memory and set its exit code.
 func died(thread uint32) bool {

@@ -73,9 +73,9 @@ type player struct {
 
 type modelOpen struct {
 	*Handle
-	link   *modelLink
-	writes bool
-	flags  int
+	link    *modelLink
+	writes  bool
+	flags   int
 	remakes bool // it has found a closed file, and has released none
 }
 
@@ -413,6 +413,9 @@ func (p *player) write() {
 	if o.flags&os.O_APPEND != 0 {
 		off, err = len(f.data), o.Write(ctx, []byte(text))
 	} else {
+		if f.sized && !f.refused {
+			p.m.edit(f, len(f.shown), "")
+		}
 		err = o.WriteAt([]byte(text), int64(off))
 	}
 	p.note("write %.8s to %s at %d", text, o.link.path(), off)
@@ -433,7 +436,8 @@ func (p *player) truncate() {
 	err := o.Truncate(int64(size))
 	if size > 0 && size == len(f.shown) {
 		Must(p.T, err)
-	} else if !p.refusable(f, err, f.follows && f.data == "" && size > 0) {
+		f.sized = true
+	} else if !p.refusable(f, err, false) {
 		p.m.edit(f, size, "")
 	}
 }
@@ -483,7 +487,12 @@ func (p *player) close() {
 	f := o.link.file
 	p.note("close %s by thread %d, last: %t", o.link.path(), thread, last)
 	o.ClosedBy(thread)
-	if err := o.Flush(ctx); o.writes && !p.refusable(f, err, false) {
+	err := o.Flush(ctx)
+	if o.writes && f.follows && f.gaps && !f.refused { // it is saved all the same
+		Refused(p.T, err, errContinues)
+		err = nil
+	}
+	if o.writes && !p.refusable(f, err, false) {
 		f.died = f.died || thread == dying && f.changed
 		p.flushed(f, true)
 	}
@@ -505,15 +514,15 @@ func (p *player) released(o *modelOpen) {
 			l.unpaired = true
 		}
 		if f.changed {
-			// The inbox does not know which of the zeros have been overwritten, so it may also hold a file that has none left.
+			// The inbox may not know which bytes a file has lacked, so it may go on holding one that has no zeros left.
 			f.stuck = o.link.node.inode.progress.CutOff
 			p.require(f.stuck || f.whole() && (!f.refused || f.shown != "" || len(f.live()) == 0), "%s lacks some bytes, and is not held", o.link.path())
-			p.require(!f.stuck || f.refused || f.padded && (f.died || f.blank), "%s is whole, and is held", o.link.path())
+			p.require(!f.stuck || f.refused || f.doubted || len(f.unwritten) > 0 && (f.died || f.blank), "%s is whole, and is held", o.link.path())
 			for _, l := range f.live() {
 				l.since = m.now
 			}
 		}
-		f.changed, f.refused, f.blank, f.follows, f.closed = false, false, false, false, false
+		f.changed, f.refused, f.blank, f.follows, f.closed, f.sized = false, false, false, false, false, false
 		if !f.stuck {
 			f.accept()
 		}

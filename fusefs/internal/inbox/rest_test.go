@@ -27,8 +27,8 @@ func TestWhatANameMeans(t *testing.T) {
 	r.dropFile("db", "lingers")
 	r.begin("open", "", 0)
 	for want, names := range map[draft.Holds][]string{
-		{}:                              {"a.csv", "tmp", "tmpabc", "tmpABCDEFGH", "tmpabcdefgh.json", "sed1234567", "a.bak", "db.bak", "sales-journal", "tmp_a", "writing",
-"db-wal", "Customer", "Cust0001", "CuAbC123", "zip90210", "zipcodes", "zipFiles", "XX123456", "tmp_2024_01", "tmp.backup"},
+		{}: {"a.csv", "tmp", "tmpabc", "tmpABCDEFGH", "tmpabcdefgh.json", "sed1234567", "a.bak", "db.bak", "sales-journal", "tmp_a", "writing",
+			"db-wal", "Customer", "Cust0001", "CuAbC123", "zip90210", "zipcodes", "zipFiles", "XX123456", "tmp_2024_01", "tmp.backup"},
 		{ByName: true}:                  {".a", "a.tmp", "a~", "a.up", "~$a.docx", "Thumbs.db", "DESKTOP.INI", "f.part.bak", "#f.part#", "f.part-journal"},
 		{Temporary: true}:               {"a.TMP", "a.Part", "a.UP", "a.writing", "a.crdownload", "a._COPYING_", "a.uploading", "f.partAbC123", "open-wal", "tmp_open"},
 		{Temporary: true, Random: true}: {"tmp.AbCdE12345", "tmp.AbC123", "tmpab_d1234", "sedAbC123", "ziAbC123", "XXAbC123", "tmp_db"},

@@ -24,11 +24,12 @@ type rig struct {
 	set      *Set
 	settings *settings.Store
 	notices  []string
+	gone     uint32           // a thread that has ended
 	skipped  time.Duration    // how far the clock is ahead
 	clock    func() time.Time // if set, it replaces that clock
 }
 
-// dying is a thread that has been killed.
+// dying is a process that has been killed. The threads of process n are n, 100+n and so on.
 const dying = 9
 
 func newRig(t testing.TB, m Mode) *rig { return (&rig{Rig: NewRig(t, m)}).start() }
@@ -72,6 +73,12 @@ func (r *rig) start() *rig {
 		Producer: r.Producer, Drafts: r.Drafts, Async: r.Mode.Async, Settings: r.settings, Report: r.Report, Now: r.now,
 		Notice: func(path, cause, _ string) { r.notices = append(r.notices, path+": "+cause) },
 		Died:   func(thread uint32) bool { return thread == dying },
+		ProcessOf: func(thread uint32) uint32 {
+			if thread == r.gone {
+				return 0
+			}
+			return thread % 100
+		},
 	})
 	r.Recover(r.set.Restore)
 	return r

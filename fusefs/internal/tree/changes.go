@@ -21,6 +21,12 @@ type SparseWriter interface {
 	ClosedBy(thread uint32)
 }
 
+// A WatchedWriter tells the processes that write to it from those that have only inherited its descriptor.
+type WatchedWriter interface {
+	// ChangedBy comes before each write, while that thread waits.
+	ChangedBy(thread uint32)
+}
+
 // SetAttr changes nothing on a file that only takes messages, but succeeds so that cp -p and the like can finish.
 func (t *Tree) SetAttr(ctx context.Context, who Caller, n *Node, change AttrChange) error {
 	if err := t.Authorize(who, n, OpSetAttr); err != nil || n.row.setAttr == nil {

@@ -188,6 +188,7 @@ func setItemAttr(_ context.Context, who Caller, n *Node, change AttrChange) erro
 	item := n.item.Load()
 	truncate := item.Truncate
 	if open, ok := change.Through.(*inboxHandle); ok {
+		open.ChangedBy(who.PID)
 		item, truncate = open.File(), open.Truncate
 	}
 	if change.UID != nil && *change.UID != item.Stat(0).UID && who.Role != RoleOwner {
@@ -230,7 +231,10 @@ type inboxHandle struct {
 	published publishedReader
 }
 
-var _ SparseWriter = (*inboxHandle)(nil)
+var (
+	_ SparseWriter  = (*inboxHandle)(nil)
+	_ WatchedWriter = (*inboxHandle)(nil)
+)
 
 func (*inboxHandle) Close()           {}
 func (*inboxHandle) Unfinished() bool { return true }
