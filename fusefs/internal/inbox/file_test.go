@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"mqfs/backend"
+	"mqfs/fusefs/internal/handover"
 	"mqfs/internal/vfs/memfs"
 
 	. "mqfs/fusefs/internal/ingest/ingesttest"
@@ -177,6 +178,34 @@ func TestPublishedNameLingers(t *testing.T) {
 	r.wait(time.Millisecond)
 	Equal(t, r.node("b") == nil && len(r.set.names.lingering.files) == 0, true)
 	Equal(t, r.state(), map[string]string{"@a": "one"})
+}
+
+func TestANameLingersAnewAfterATakeover(t *testing.T) {
+	files, err := handover.NewFiles()
+	Must(t, err)
+	defer func() { _, _ = syscall.Close(files[0]), syscall.Close(files[1]) }()
+	start := func(r *rig) *rig {
+		r.log, err = handover.Open(files)
+		Must(t, err)
+		return r.start()
+	}
+	r := start(&rig{Rig: NewRig(t, Mode{})})
+	r.dropFile("expired", "one")
+	_, err = owner.Open(r.node("expired"), os.O_RDONLY)
+	Must(t, err)
+	r.wait(lingerFor)
+	r.dropFile("a", "two")
+	r.log.Close()
+
+	r = openStore(t, r.Disk.Kill(), Mode{})
+	r.skipped = time.Minute
+	defer start(r).log.Close()
+	r.wait(time.Minute)
+	r.set.Settle()
+	r.wait(lingerFor - time.Millisecond)
+	Equal(t, []bool{r.node("a") != nil, r.node("expired") != nil}, []bool{true, false})
+	r.wait(time.Millisecond)
+	Equal(t, r.node("a") == nil, true)
 }
 
 func TestHeldFilesKeepWithinTheirMemory(t *testing.T) {

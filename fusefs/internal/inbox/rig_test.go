@@ -10,6 +10,7 @@ import (
 
 	"go.uber.org/goleak"
 
+	"mqfs/fusefs/internal/handover"
 	. "mqfs/fusefs/internal/ingest/ingesttest"
 	"mqfs/fusefs/internal/settings"
 	"mqfs/internal/vfs/memfs"
@@ -24,6 +25,7 @@ type rig struct {
 	set      *Set
 	settings *settings.Store
 	notices  []string
+	log      *handover.Log
 	gone     uint32           // a thread that has ended
 	skipped  time.Duration    // how far the clock is ahead
 	clock    func() time.Time // if set, it replaces that clock
@@ -70,7 +72,7 @@ func (r *rig) start() *rig {
 	r.settings, err = settings.Open(&r.State, false, settings.Defaults(nil, r.Mode.Marker))
 	Must(r.T, err)
 	r.set = NewSet(Config{
-		Producer: r.Producer, Drafts: r.Drafts, Async: r.Mode.Async, Settings: r.settings, Report: r.Report, Now: r.now,
+		Producer: r.Producer, Drafts: r.Drafts, Async: r.Mode.Async, Settings: r.settings, Report: r.Report, Now: r.now, Handover: r.log,
 		Notice: func(path, cause, _ string) { r.notices = append(r.notices, path+": "+cause) },
 		Died:   func(thread uint32) bool { return thread == dying },
 		ProcessOf: func(thread uint32) uint32 {
