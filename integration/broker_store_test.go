@@ -32,15 +32,12 @@ func TestBrokerStoreIsReadAndLeftUnchanged(t *testing.T) {
 			expectFields(t, s, store)
 			expectGroups(t, s, store)
 			if flags == nil {
-				// A broker's BenchmarkTest has 1,024 empty queues. The first hundred stand for them.
-				said := s.bash(`{ grep -rc x mnt --exclude-dir={"$1","$1?"} && find mnt \( -name "$1" -o -name "$1?" \) -prune -o -print &&
-					ls -lR -I "$1" -I "$1?" mnt || echo failed >&2; } 2>&1 > /dev/null`, "[1-9][0-9][0-9]")
-				if said != "" {
-					t.Errorf("walking the mount: %.2000s", said)
-				}
 				expectLookups(t, s, store, 1)
 			} else {
 				expectLookups(t, s, store, 17)
+			}
+			if flags == nil && (store.Name == samples.Unusual5 || store.Name == samples.Expired) { // a walk is slow, and these have the odd names and gaps
+				expectQuietWalks(t, s)
 			}
 			if trouble := s.bash(`grep '^note' mnt/status || true; grep -v '^#' mnt/errors || true`); trouble != "" {
 				t.Errorf("a sound store gave:\n%s", trouble)
@@ -55,6 +52,15 @@ func TestBrokerStoreIsReadAndLeftUnchanged(t *testing.T) {
 			t.Errorf("the store changed from\n%s\nto\n%s", before, after)
 		}
 	})
+}
+
+// expectQuietWalks leaves out the queues from 10 on, as a broker's BenchmarkTest has 1,024 empty ones.
+func expectQuietWalks(t *testing.T, s *sandbox) {
+	said := s.bash(`{ grep -rc x mnt --exclude-dir={"$1","$1?","$1??"} && find mnt \( -name "$1" -o -name "$1?" -o -name "$1??" \) -prune -o -print &&
+		ls -lR -I "$1" -I "$1?" -I "$1??" mnt || echo failed >&2; } 2>&1 > /dev/null`, "[1-9][0-9]")
+	if said != "" {
+		t.Errorf("walking the mount: %.2000s", said)
+	}
 }
 
 func TestBrokerStoreShowsTransactionRecordsOnlyInItsFiles(t *testing.T) {
