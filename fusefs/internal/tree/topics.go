@@ -60,7 +60,8 @@ func (a topics) rows() table {
 		},
 		"queue": {
 			mode: modeDir, cache: cache, hint: hintDrop, remove: a.deleter.removeQueue, grows: "messages",
-			fixed: slices.Concat(fixed("queue/", "append", "messages"), fixed("", "inbox", "at")),
+			// rm -r has to clear the inbox before the messages, since removing a file there can publish it.
+			fixed: slices.Concat(fixed("queue/", "append"), fixed("", "inbox"), fixed("queue/", "messages"), fixed("", "at")),
 		},
 		"queue/append":   {mode: modeFile, exclusive: true, write: writeLines(a.lines), remove: ignore},
 		"queue/messages": &messages,
