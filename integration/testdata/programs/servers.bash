@@ -68,6 +68,8 @@ serve_smb() {
 			bind interfaces only = yes
 			disable netbios = yes
 			load printers = no
+			# Each connection has its own smbd, and could come before that has started its notify daemon.
+			change notify = no
 			map to guest = bad user
 			guest account = $(id -un)
 			[mq]
