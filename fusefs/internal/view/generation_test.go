@@ -149,7 +149,7 @@ func TestAnUnrelatedDeletionKeepsTheNumberThroughReloads(t *testing.T) {
 func TestAnUnrelatedDeletionKeepsTheMeasurement(t *testing.T) {
 	eachMeasuredFile(t, func(t *testing.T, w *watched) {
 		if !outlastsVersion(w.selection(w)) {
-			t.Skip("it is measured each time")
+			return // it is measured each time
 		}
 		w.stat(100)
 		text := w.lines(func(m message) bool { return m.key == "k" })
