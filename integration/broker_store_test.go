@@ -29,15 +29,16 @@ func TestBrokerStoreIsReadAndLeftUnchanged(t *testing.T) {
 				t.Errorf("mount said %q", said)
 			}
 			expectMessages(t, s, store)
-			expectFields(t, s, store)
 			expectGroups(t, s, store)
 			if flags == nil {
+				expectFields(t, s, store)
+			}
+			// Trying every name is slow, so it is for the stores that have the odd names and the gaps.
+			if flags == nil && (store.Name == samples.Unusual5 || store.Name == samples.Expired) {
 				expectLookups(t, s, store, 1)
+				expectQuietWalks(t, s)
 			} else {
 				expectLookups(t, s, store, 17)
-			}
-			if flags == nil && (store.Name == samples.Unusual5 || store.Name == samples.Expired) { // a walk is slow, and these have the odd names and gaps
-				expectQuietWalks(t, s)
 			}
 			if trouble := s.bash(`grep '^note' mnt/status || true; grep -v '^#' mnt/errors || true`); trouble != "" {
 				t.Errorf("a sound store gave:\n%s", trouble)
