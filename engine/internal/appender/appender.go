@@ -40,7 +40,6 @@ type Appender struct {
 
 	mu          sync.Mutex
 	chunk       chunk
-	measuring   sync.WaitGroup
 	backlog     backlog
 	syncStarted layout.LogOffset // the log's end at the last StartSync
 	held        string           // the topic of Hold, or ""
@@ -139,7 +138,7 @@ func (a *Appender) appendChunk(q *queuetable.Queue, msgs []backend.Message, ids 
 		return 0, a.Files.ExplainFull(err)
 	}
 
-	if written, failure := a.writeAndMeasure(q, msgs[:n], ids, at, stored); failure != nil {
+	if written, failure := log.WritePart(c.records, at); failure != nil {
 		if err = a.Guard.FailUnlessShortage(failure); !vfs.IsShortage(failure) {
 			return 0, err
 		}
@@ -149,7 +148,6 @@ func (a *Appender) appendChunk(q *queuetable.Queue, msgs []backend.Message, ids 
 			return 0, err
 		}
 		_, _ = c.encode(q, msgs[:n], ids, at, stored) // these have passed once
-		c.measure(q, msgs[:n], ids, at, stored)
 	}
 	if err := a.dispatch(); err != nil {
 		return 0, a.Guard.Fail(err)
@@ -170,17 +168,6 @@ func (a *Appender) appendChunk(q *queuetable.Queue, msgs []backend.Message, ids 
 		a.StartSync()
 	}
 	return n, err
-}
-
-// writeAndMeasure writes the chunk's records to the log, and tallies the sizes of their messages.
-func (a *Appender) writeAndMeasure(q *queuetable.Queue, msgs []backend.Message, ids []int, at layout.LogOffset, stored int64) (written int, err error) {
-	if c := &a.chunk; len(c.records) < measureAside {
-		c.measure(q, msgs, ids, at, stored)
-	} else {
-		a.measuring.Go(func() { c.measure(q, msgs, ids, at, stored) })
-		defer a.measuring.Wait()
-	}
-	return a.Files.Log.WritePart(a.chunk.records, at)
 }
 
 // wholeRecords counts the records that b holds in full.

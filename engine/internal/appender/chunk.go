@@ -2,7 +2,6 @@ package appender
 
 import (
 	"cmp"
-	"encoding/binary"
 	"net/netip"
 	"slices"
 
@@ -15,9 +14,6 @@ import (
 
 // chunkSize keeps a write to the log within the processor's cache, yet takes what cat sends of short lines whole.
 const chunkSize = 384 << 10
-
-// measureAside is the least chunk that is worth measuring on another core, while it is being written.
-const measureAside = 64 << 10
 
 // chunk is the records, entries and keys of one write to the log. Its memory is reused.
 type chunk struct {
@@ -41,7 +37,7 @@ func (c *chunk) encode(q *queuetable.Queue, msgs []backend.Message, ids []int, a
 	c.reset()
 	topic := q.Topic.Name
 	room := int(c.files.Log.SegmentEnd(at)-at) - layout.PrefixSize
-	header := c.header(stored)
+	header := layout.Header{Stored: stored, StoreHost: c.host, BornHost: netip.AddrPortFrom(c.host.Addr(), layout.SealedPort)}
 	var maxBody, tagCode int64
 	var d *queuetable.Dispatch
 	for ; n < len(msgs) && len(c.records) < chunkSize; n++ {
@@ -56,6 +52,7 @@ func (c *chunk) encode(q *queuetable.Queue, msgs []backend.Message, ids []int, a
 			header.QueueID, header.Born = id, cmp.Or(m.Born, stored)
 			c.template.Reset(header, topic, m.Properties)
 			maxBody, tagCode = c.files.MaxBody(topic, len(m.Properties)), layout.TagCode(m.Properties.Tag())
+			c.sizer.Reset(&header, topic, m.Properties, tagCode)
 			c.hashes = c.files.AppendHashes(c.hashes[:0], []byte(topic), m.Properties)
 		}
 		if int64(len(m.Body)) > maxBody {
@@ -71,35 +68,13 @@ func (c *chunk) encode(q *queuetable.Queue, msgs []backend.Message, ids []int, a
 		}
 		here := at + layout.LogOffset(len(c.records))
 		c.records = c.template.Append(c.records, m.Body, d.Next, here)
+		if d.Sized() {
+			d.Tally.Add(d.Next, c.sizer.Message(m.Body, d.Next, here, size))
+		}
 		d.Add(layout.Entry{LogOffset: here, Size: int32(size), TagCode: tagCode}, stored, render.LineSize(m.Body))
 		c.keys.Add(c.hashes, here, stored)
 	}
 	return n, nil
-}
-
-func (c *chunk) header(stored int64) layout.Header {
-	return layout.Header{Stored: stored, StoreHost: c.host, BornHost: netip.AddrPortFrom(c.host.Addr(), layout.SealedPort)}
-}
-
-// measure tallies the sizes of the messages that encode has taken. It changes nothing that a write of the records uses.
-func (c *chunk) measure(q *queuetable.Queue, msgs []backend.Message, ids []int, at layout.LogOffset, stored int64) {
-	header, position := c.header(stored), 0
-	for i := range msgs {
-		m, id := &msgs[i], q.ID
-		if len(ids) > 0 {
-			id = int32(ids[i])
-		}
-		if i == 0 || id != header.QueueID || !sameHeader(m, &msgs[i-1]) {
-			header.QueueID, header.Born = id, cmp.Or(m.Born, stored)
-			c.sizer.Reset(&header, q.Topic.Name, m.Properties, layout.TagCode(m.Properties.Tag()))
-		}
-		size := int(binary.BigEndian.Uint32(c.records[position:]))
-		if d := c.byID[id]; d.Sized {
-			offset := d.Tally.End.Offset
-			d.Tally.Add(offset, c.sizer.Message(m.Body, offset, at+layout.LogOffset(position), size))
-		}
-		position += size
-	}
 }
 
 func (c *chunk) reset() {

@@ -16,8 +16,6 @@ type Dispatch struct {
 	Position // as it will be once they are written
 	// Tally has the sizes of those messages that the caller has measured.
 	Tally Tally
-	// Sized means that all the queue's earlier messages have been measured, so that these can be.
-	Sized bool
 
 	entries, marks []byte
 }
@@ -26,8 +24,10 @@ type Dispatch struct {
 func (d *Dispatch) Begin(q *Queue) {
 	d.Queue, d.Position, d.entries, d.marks = q, q.Position, d.entries[:0], d.marks[:0]
 	d.Tally.Begin(q)
-	d.Sized = d.Tally.End.Offset == d.Next
 }
+
+// Sized reports whether every message so far has been measured, so that the next can be.
+func (d *Dispatch) Sized() bool { return d.Tally.End.Offset == d.Next }
 
 // Add gathers the next message, whose body takes that much of the queue's text.
 func (d *Dispatch) Add(e layout.Entry, stored, text int64) {
