@@ -78,7 +78,7 @@ func NewSet(c Config) *Set {
 		c.Died = died
 	}
 	if c.ProcessOf == nil {
-		c.ProcessOf = processOf
+		c.ProcessOf = ProcessOf
 	}
 	return &Set{config: &c, names: newNameTable(&c), roots: map[string]map[ID]*Node{}}
 }

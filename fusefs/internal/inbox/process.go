@@ -16,7 +16,8 @@ func sameProcess(a, b uint32) bool {
 	return err == nil
 }
 
-func processOf(thread uint32) (process uint32) {
+// ProcessOf returns the process that a thread belongs to, or 0 where /proc does not tell.
+func ProcessOf(thread uint32) (process uint32) {
 	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", thread))
 	_, rest, _ := strings.Cut(string(status), "\nTgid:")
 	_, _ = fmt.Sscan(rest, &process) // after any failure it is 0

@@ -90,7 +90,6 @@ var holdings = handover.Define[nameKey, holding]("outbox names")
 // holders has the holdings of the names that have been read or taken.
 type holders struct {
 	*recent[nameKey, holding]
-	now func() time.Time
 
 	mu    sync.Mutex
 	spent []spentName // oldest first
@@ -102,8 +101,8 @@ type spentName struct {
 	at time.Time
 }
 
-func newHolders(log *handover.Log, now func() time.Time) *holders {
-	return &holders{recent: newRecent(holdings.In(log)), now: now}
+func newHolders(log *handover.Log) *holders {
+	return &holders{recent: newRecent(holdings.In(log))}
 }
 
 func (hs *holders) of(key nameKey, m group.Ref) holding {

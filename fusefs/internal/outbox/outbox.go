@@ -51,7 +51,7 @@ func New(c Config) *Service {
 	if c.Now == nil {
 		c.Now = time.Now
 	}
-	return &Service{Config: c, indexes: newIndexes(), holders: newHolders(c.Handover, c.Now), attrs: newRecent(messageAttrs.In(c.Handover))}
+	return &Service{Config: c, indexes: newIndexes(), holders: newHolders(c.Handover), attrs: newRecent(messageAttrs.In(c.Handover))}
 }
 
 // A Box is one outbox.

@@ -41,7 +41,7 @@ func (a inboxes) rows(readOnly bool) table {
 	// rsync -a and tar x take the inbox for a folder of their own, and set its attributes.
 	root := folder
 	root.cache, root.remove = cacheFixed, ignore
-	root.setAttr = func(context.Context, Caller, *Node, AttrChange) error { return nil }
+	root.setAttr = ignoreAttrs
 
 	folder.path = func(n *Node) string { return n.item.Load().Path() }
 	// An open may put a new file in the place of the one that was looked up, so it needs a node of its own.
@@ -191,8 +191,8 @@ func setItemAttr(_ context.Context, who Caller, n *Node, change AttrChange) erro
 		open.ChangedBy(who.PID)
 		item, truncate = open.File(), open.Truncate
 	}
-	if change.UID != nil && *change.UID != item.Stat(0).UID && who.Role != RoleOwner {
-		return who.ownersOnly("change whose a file or folder is")
+	if err := who.mayChown(change, item.Stat(0).UID); err != nil {
+		return err
 	}
 	// Anyone may set a folder's mode and times, so that several members can upload the same tree.
 	if err := who.user().MayChange(item); err != nil && !item.IsFolder() {
@@ -258,4 +258,12 @@ func (h *inboxHandle) WriteAt(ctx context.Context, p []byte, off int64) error {
 		return h.Write(ctx, p)
 	}
 	return h.Handle.WriteAt(p, off)
+}
+
+// mayChown keeps a member from giving a file or folder that belongs to uid to another user.
+func (c Caller) mayChown(change AttrChange, uid uint32) error {
+	if change.UID != nil && *change.UID != uid && c.Role != RoleOwner {
+		return c.ownersOnly("change whose a file or folder is")
+	}
+	return nil
 }

@@ -153,7 +153,7 @@ func (a outboxes) lookup(ctx context.Context, dir, n *Node) error {
 }
 
 func (c Caller) ownAttr(mode uint32) ownfiles.Attr {
-	return ownfiles.Attr{Mode: mode & 0o7777, UID: c.UID, GID: c.GID}
+	return ownfiles.Attr{Mode: mode & permissionBits, UID: c.UID, GID: c.GID}
 }
 
 func (a outboxes) mkdir(ctx context.Context, call Call, dir *Node, name string) error {

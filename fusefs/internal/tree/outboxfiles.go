@@ -21,7 +21,7 @@ func (a Attr) with(own ownfiles.Attr) Attr {
 }
 
 func (c AttrChange) applyTo(a *ownfiles.Attr) {
-	a.Mode = *cmp.Or(c.Mode, &a.Mode) & 0o7777
+	a.Mode = *cmp.Or(c.Mode, &a.Mode) & permissionBits
 	a.UID, a.GID = *cmp.Or(c.UID, &a.UID), *cmp.Or(c.GID, &a.GID)
 	if c.ModTime != nil {
 		a.SetModTime(*c.ModTime)
@@ -54,7 +54,7 @@ func (a outboxFiles) setMessageAttr(ctx context.Context, who Caller, n *Node, ch
 		attr = a.owner.messageAttr()
 		attr.SetModTime(n.ModTime)
 	}
-	if err := who.mayChown(change, attr); err != nil {
+	if err := who.mayChown(change, attr.UID); err != nil {
 		return err
 	}
 	change.applyTo(&attr)
@@ -66,13 +66,6 @@ func (o Owner) messageAttr() ownfiles.Attr {
 		return ownfiles.Attr{Mode: 0o660, UID: o.UID, GID: o.GID}
 	}
 	return ownfiles.Attr{Mode: 0o600, UID: o.UID, GID: o.GID}
-}
-
-func (c Caller) mayChown(change AttrChange, of ownfiles.Attr) error {
-	if change.UID != nil && *change.UID != of.UID && c.Role != RoleOwner {
-		return c.ownersOnly("change whose a file or folder is")
-	}
-	return nil
 }
 
 // openMessage takes an open for writing, which a lock may need. It is the write that is refused.
@@ -146,7 +139,7 @@ func (a outboxFiles) statOwn(_ context.Context, _ Caller, n *Node, attr Attr) At
 func (a outboxFiles) setOwnAttr(_ context.Context, who Caller, n *Node, change AttrChange) error {
 	files := a.boxes.Files
 	info, err := files.Stat(n.OwnIno)
-	if err = cmp.Or(err, who.mayChown(change, info.Attr)); err == nil && change.Size != nil {
+	if err = cmp.Or(err, who.mayChown(change, info.UID)); err == nil && change.Size != nil {
 		err = files.Truncate(n.OwnIno, *change.Size)
 	}
 	if err != nil {

@@ -1,14 +1,13 @@
 package tree
 
 import (
+	"cmp"
 	"context"
-	"fmt"
 	"maps"
-	"os"
-	"regexp"
-	"strconv"
 	"sync"
 	"time"
+
+	"mqfs/fusefs/internal/inbox"
 )
 
 // wipeLasts is how long after its start a program is taken to be still removing a subscription.
@@ -26,17 +25,10 @@ type wipe struct {
 	uid, process uint32
 }
 
-var threadGroup = regexp.MustCompile(`\nTgid:\s*(\d+)`)
-
 // wipeOf goes by the caller's process, as a program may make each call on another thread.
+// Where the process is hidden, the thread has to do.
 func wipeOf(who Caller, n *Node) wipe {
-	w := wipe{n.Group, n.Queue.Topic, who.UID, who.PID}
-	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", who.PID)) // where it is hidden, the thread has to do
-	if m := threadGroup.FindSubmatch(status); m != nil {
-		process, _ := strconv.ParseUint(string(m[1]), 10, 32)
-		w.process = uint32(process)
-	}
-	return w
+	return wipe{n.Group, n.Queue.Topic, who.UID, cmp.Or(inbox.ProcessOf(who.PID), who.PID)}
 }
 
 // begin is the rm of offset or lag. Like that of any other fixed name, it changes nothing that shows.
