@@ -24,6 +24,11 @@ type Capabilities struct {
 	// Purge deletes all of a queue's messages. Its offsets carry on.
 	// Without it messages can only be deleted with their topic, and DeleteTopic takes one that has some.
 	Purge func(ctx context.Context, q Queue) error
+	// Policies tells each topic's own policy, and Deleter changes that and deletes single messages.
+	Policies Policies
+	Deleter  Deleter
+	// Upgrade durably raises the format's version, before something is saved that an older mqfs must not ignore.
+	Upgrade func() error
 	// Status describes the store and its disk.
 	Status func() Status
 	// Servers says how each name server and broker last answered. It makes no request.
@@ -83,7 +88,7 @@ type Records interface {
 }
 
 // A Text is a queue's messages in one form. Its positions count from an arbitrary origin, and hold while the store is open.
-// Only those of render.Lines are sure to hold through a deletion as well.
+// Only those of render.Lines are sure to hold through a deletion at the queue's front as well. A new Gap moves all that follow it.
 type Text struct {
 	Queue Queue
 	Epoch Epoch // if not 0, another epoch is ErrGone

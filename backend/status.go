@@ -21,6 +21,9 @@ type Status struct {
 	Failure          error    // why writes have stopped, or why a read-only store cannot follow
 	Cleanup          string   // in words: what the cleaner will remove next, or why expired data is still there
 	Notes            []string // what opening the store found and did
+	Space            Space
+	// Due says in words, for each topic with a retention or a limit of its own, what will go next and why.
+	Due map[string]string
 }
 
 // Disk is the capacity of the file system that holds a store. If the log is written to another, it is that of the fuller.

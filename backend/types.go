@@ -34,7 +34,15 @@ type QueueInfo struct {
 	LastStored  time.Time // of the newest message; zero if unknown
 	// Repairs counts the times that a repair has taken messages from among the others.
 	Repairs int64
+	// Missing is how many offsets from First up to Next lie in a Gap. First never does.
+	Missing int64
 }
+
+// Messages returns how many messages the queue has.
+func (q QueueInfo) Messages() int64 { return int64(q.Next-q.First) - q.Missing }
+
+// Losses grows whenever the queue loses messages, and outlasts the process.
+func (q QueueInfo) Losses() int64 { return int64(q.First) + q.Missing + q.Repairs }
 
 // Message is a message to append. Its slices are borrowed for the call.
 type Message struct {

@@ -79,7 +79,8 @@ func (w *writer) assemble(p openPlan, inv *inventory.Inventory, traffic *backend
 	}
 	w.opened = append(w.opened, rows)
 	err = rows.Commit(rows.UpdateStore(func(row *catalog.Store) {
-		row.Version, row.Foreign, row.Settings, row.IndexTags = FormatVersion, files.Foreign, files.Settings(), files.IndexTags
+		row.Version = max(row.Version, catalog.FirstVersion)
+		row.Foreign, row.Settings, row.IndexTags = files.Foreign, files.Settings(), files.IndexTags
 	}))
 	if err != nil {
 		return err

@@ -12,7 +12,7 @@ import (
 	"mqfs/internal/vfs"
 )
 
-// FormatVersion is the version of all that lies in mqfs/. Every later version
+// FormatVersion is the newest version of all that lies in mqfs/. Every later version
 // keeps the catalog's "store" row readable, so that an older build can refuse by name.
 const FormatVersion = catalog.FormatVersion
 

@@ -48,6 +48,17 @@ func (c *Catalog) UpdateStore(change func(*Store)) error {
 	return c.journal.Put(storeKey, row{Store: &changed})
 }
 
+// Upgraded reports whether the store has the newest version.
+func (c *Catalog) Upgraded() bool {
+	r, _ := c.journal.Get(storeKey)
+	return r.Store.Version == FormatVersion
+}
+
+// Upgrade durably gives the store the newest version. It comes before any change that an older mqfs would misread.
+func (c *Catalog) Upgrade() error {
+	return c.Commit(c.UpdateStore(func(row *Store) { row.Version = FormatVersion }))
+}
+
 // UpdateTopic changes a topic's row, which is zero if it has none.
 func (c *Catalog) UpdateTopic(name string, change func(*Topic)) error {
 	old, _ := c.journal.Get(topicPrefix + name)

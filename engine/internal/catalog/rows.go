@@ -14,8 +14,11 @@ import (
 	"mqfs/layout"
 )
 
-// FormatVersion is the version of all that lies in mqfs/.
-const FormatVersion = 1
+// The versions of all that lies in mqfs/. A store has the first until it uses what only a later one has.
+const (
+	FirstVersion  = 1
+	FormatVersion = 2
+)
 
 const (
 	storeKey    = "store"
