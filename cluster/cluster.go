@@ -161,6 +161,9 @@ func assemble(o Options, client *brokers.Client, dir *state.Dir) *Cluster {
 	c.topicAdmin, c.offsets = topics, groups
 
 	c.capabilities = backend.Capabilities{Servers: client.Servers, Glance: c.queues.Glance, Leases: groups, State: dir.Journals, BrokerQueues: true, Networked: true}
+	if dir.Journals != nil {
+		c.capabilities.Upgrade = dir.Upgrade
+	}
 	c.close = sync.OnceValue(func() error {
 		leases.Close()
 		client.Close()

@@ -21,10 +21,11 @@ import (
 )
 
 const (
-	fileName    = "cluster.json"
-	version     = 1 // of all that lies in the directory
-	reserveSize = 1 << 20
-	firstEpoch  = backend.Epoch(1)
+	fileName = "cluster.json"
+	// A directory has the first version until something is put there that an older release would misread.
+	firstVersion, version = 1, 2
+	reserveSize           = 1 << 20
+	firstEpoch            = backend.Epoch(1)
 )
 
 // Dir is a locked state directory or, for a read-only mount, a stand-in that saves nothing on disk.
@@ -110,7 +111,7 @@ func (d *Dir) load(dir string) error {
 }
 
 func (d *Dir) save() error {
-	d.saved.Version = version
+	d.saved.Version = max(d.saved.Version, firstVersion)
 	text, err := json.Marshal(d.saved, json.Deterministic(true))
 	if err != nil {
 		return err
@@ -120,6 +121,22 @@ func (d *Dir) save() error {
 		return nil
 	}
 	return vfs.ReplaceFile(d.Journals.Spare, filepath.Join(d.Journals.Dir, fileName), text)
+}
+
+// Upgrade durably raises the directory's version to the newest.
+func (d *Dir) Upgrade() error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	old := d.saved.Version
+	if old == version {
+		return nil
+	}
+	d.saved.Version = version
+	err := d.save()
+	if err != nil {
+		d.saved.Version = old
+	}
+	return err
 }
 
 // Close unlocks the directory.

@@ -66,3 +66,21 @@ func TestAFailedOpenLeavesTheDirectoryUnlocked(t *testing.T) {
 		t.Error("no client id")
 	}
 }
+
+func TestOnlyUpgradeRaisesTheVersion(t *testing.T) {
+	dir := t.TempDir()
+	for _, step := range []struct {
+		do   func(*Dir) error
+		want string
+	}{
+		{func(d *Dir) error { return d.NextEpoch("t") }, `"version":1`},
+		{(*Dir).Upgrade, `"version":2`},
+		{func(d *Dir) error { return d.NextEpoch("t") }, `"version":2`},
+	} {
+		d := mustOpen(t, dir)
+		err := errors.Join(step.do(d), d.Close())
+		if text, _ := os.ReadFile(filepath.Join(dir, fileName)); err != nil || !strings.Contains(string(text), step.want) {
+			t.Fatalf("%s lacks %s: %v", text, step.want, err)
+		}
+	}
+}
