@@ -5,6 +5,7 @@
 package deadletter
 
 import (
+	"bytes"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -16,6 +17,9 @@ import (
 
 // Prefix comes before a group's name in the name of its dead-letter topic.
 const Prefix = "%DLQ%"
+
+// PropLastTopic names the topic that a dead letter came from, if its RETRY_TOPIC named another already. Rights go by both.
+const PropLastTopic = "MQFS_LAST_TOPIC"
 
 // Mark says where to look for a dead letter whose writing may have been cut short.
 type Mark struct {
@@ -79,6 +83,8 @@ func letterOf(item backend.Item) (backend.Message, error) {
 	all := slices.Clip(own)
 	if own.Get(layout.PropRetryTopic) == nil {
 		all = all.With(layout.PropRetryTopic, string(item.Topic()))
+	} else if !bytes.Equal(own.Get(layout.PropRetryTopic), item.Topic()) {
+		all = all.With(PropLastTopic, string(item.Topic()))
 	}
 	if own.Get(layout.PropOriginID) == nil {
 		all = all.With(layout.PropOriginID, item.ID().String())
