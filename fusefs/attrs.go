@@ -11,6 +11,7 @@ import (
 
 	"mqfs/backend"
 	"mqfs/fusefs/internal/loop"
+	"mqfs/fusefs/internal/refusal"
 	"mqfs/fusefs/internal/session"
 	"mqfs/fusefs/internal/tree"
 )
@@ -46,6 +47,9 @@ func kernelAttr(n *session.Node, a tree.Attr) fuse.Attr {
 
 func (fs *fileSystem) GetAttr(cancel <-chan struct{}, in *fuse.GetAttrIn, out *fuse.AttrOut) fuse.Status {
 	return fs.gate.onNode(in.NodeId, func(n *session.Node) fuse.Status {
+		if err := fs.authorizeStat(&in.InHeader, n); err != nil {
+			return fuse.Status(refusal.Explain(err).Errno)
+		}
 		if !n.Steady() {
 			fs.session.Releases.Await(n.Node)
 		}
@@ -67,6 +71,14 @@ func (fs *fileSystem) GetAttr(cancel <-chan struct{}, in *fuse.GetAttrIn, out *f
 		}
 		return fuse.OK
 	})
+}
+
+// authorizeStat lets anyone ask about an open file, as the request does not say whether it is an fstat.
+func (fs *fileSystem) authorizeStat(in *fuse.InHeader, n *session.Node) error {
+	if !fs.tree.Shared || fs.session.Nodes.IsOpen(n) {
+		return nil
+	}
+	return fs.tree.AuthorizeStat(in.Uid, in.Gid, in.Pid, n.Node)
 }
 
 // seeksEnd goes by the handle, which only a seek from the end names here.
@@ -102,7 +114,7 @@ func (fs *fileSystem) measure(cancel <-chan struct{}, in *fuse.GetAttrIn, n *ses
 func (fs *fileSystem) Access(_ <-chan struct{}, in *fuse.AccessIn) fuse.Status {
 	return fs.gate.onName(&in.InHeader, "", func(n *session.Node, who tree.Caller) error {
 		switch {
-		case in.Mask != 0 && fs.tree.Authorize(who, n.Node, tree.OpRead) != nil:
+		case in.Mask != 0 && !fs.tree.Permits(who, n.Node, in.Mask):
 			return errno(syscall.EACCES)
 		case in.Mask&fuse.W_OK != 0 && fs.tree.ReadOnly != nil:
 			return errno(syscall.EROFS)

@@ -38,6 +38,15 @@ func (k *kernelCache) keepInflated(n *session.Node) {
 	}
 }
 
+// expireAttrs has the kernel ask again about a name in a directory of the root.
+func (k *kernelCache) expireAttrs(dirName, name string) {
+	if dir := k.nodes.Find(session.Entry{Parent: session.RootID, Name: dirName}); dir != nil {
+		if n := k.nodes.Find(session.Entry{Parent: dir.ID, Name: name}); n != nil {
+			_ = k.ExpireAttrs(n.ID) // fails only if the inode has gone
+		}
+	}
+}
+
 // forgetName has the kernel drop a name in a directory of the root. That needs a directory lock which a rename
 // may hold while it waits for this very request, so the wait ends when the cached name would have anyway.
 func (k *kernelCache) forgetName(dirName, name string) {

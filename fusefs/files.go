@@ -1,6 +1,7 @@
 package fusefs
 
 import (
+	"cmp"
 	"context"
 	"syscall"
 
@@ -55,7 +56,7 @@ func (fs *fileSystem) Read(cancel <-chan struct{}, in *fuse.ReadIn, buf []byte) 
 		buf = buf[:min(len(buf), int(in.Size))]
 		read := func(ctx context.Context) (err error) {
 			n, err = h.Reader.ReadAt(ctx, buf, int64(in.Offset))
-			return err
+			return cmp.Or(fs.tree.AuthorizeBytes(h.Caller, h.Node.Node), err)
 		}
 		fs.session.Releases.Await(h.Node.Node)
 		switch {
@@ -76,7 +77,7 @@ func (fs *fileSystem) Read(cancel <-chan struct{}, in *fuse.ReadIn, buf []byte) 
 		if n, err = h.Reader.(tree.Follower).TryReadAt(fs.ctx, buf, int64(in.Offset)); err == syscall.EAGAIN {
 			return errno(syscall.EAGAIN)
 		}
-		return err
+		return cmp.Or(fs.tree.AuthorizeBytes(h.Caller, h.Node.Node), err)
 	})
 	if !status.Ok() {
 		return nil, status

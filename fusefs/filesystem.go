@@ -83,5 +83,5 @@ func (fs *fileSystem) awaitBackground() {
 
 func (fs *fileSystem) panicked(value any) fuse.Status {
 	fs.log.Error("a request panicked", "value", value, "stack", string(debug.Stack()))
-	return fs.gate.refuse("", refusal.New(syscall.EIO, "mqfs has a bug", "please report it, with the daemon's log"))
+	return fs.gate.refuse(tree.Caller{}, "", refusal.New(syscall.EIO, "mqfs has a bug", "please report it, with the daemon's log"))
 }

@@ -61,14 +61,15 @@ func (g *gate) onNode(id uint64, serve func(*session.Node) fuse.Status) fuse.Sta
 // onName serves a caller's request about a name in a directory or, if name is "", about the node itself.
 func (g *gate) onName(in *fuse.InHeader, name string, serve func(*session.Node, tree.Caller) error) fuse.Status {
 	return g.onNode(in.NodeId, func(n *session.Node) fuse.Status {
-		err := serve(n, g.policy.Identify(in.Uid, in.Gid, in.Pid))
+		who := g.policy.Identify(in.Uid, in.Gid, in.Pid)
+		err := serve(n, who)
 		if status, ok := plainAnswer(err); ok {
 			return status
 		}
 		if name == "" {
-			return g.refuse(n.Path, err)
+			return g.refuse(who, n.Path, err)
 		}
-		return g.refuse(n.PathTo(name), err)
+		return g.refuse(who, n.PathTo(name), err)
 	})
 }
 
@@ -93,7 +94,7 @@ func (g *gate) serveHandle(h *session.Handle, serve func(*session.Handle) error)
 	if h.Repeats(err) {
 		return fuse.Status(refusal.Explain(err).Errno)
 	}
-	return g.refuse(h.Node.Path, err)
+	return g.refuse(h.Caller, h.Node.Path, err)
 }
 
 // plainAnswer returns the answer to a request that has not been refused.
@@ -102,6 +103,9 @@ func plainAnswer(err error) (status fuse.Status, ok bool) {
 	return fuse.Status(e), ok || err == nil
 }
 
-func (g *gate) refuse(path string, err error) fuse.Status {
+func (g *gate) refuse(who tree.Caller, path string, err error) fuse.Status {
+	if who.Role == tree.RoleMember {
+		return fuse.Status(g.errors.RecordFor(who.UID, path, err))
+	}
 	return fuse.Status(g.errors.Record(path, err))
 }

@@ -38,9 +38,7 @@ func (fs *fileSystem) enter(in *fuse.InHeader, dir *session.Node, found *tree.No
 	n, cache := fs.session.Nodes.Bind(dir, found)
 	out.NodeId = n.ID
 	fs.events.Add(n)
-	// A cached name needs no request, so the root's names are not cached in a shared mount. Every path
-	// from outside thus meets Authorize, and an outsider can neither stat nor watch what lies below.
-	if !fs.tree.Shared || dir.ID != session.RootID {
+	if fs.tree.Cacheable(dir.Node, n.Node) {
 		out.SetEntryTimeout(cache)
 	}
 	out.SetAttrTimeout(fs.statAsOwn(in, n, &out.Attr))
@@ -80,7 +78,7 @@ func (fs *fileSystem) Readlink(_ <-chan struct{}, in *fuse.InHeader) (target []b
 
 func (fs *fileSystem) Mkdir(_ <-chan struct{}, in *fuse.MkdirIn, name string, out *fuse.EntryOut) fuse.Status {
 	return fs.gate.onName(&in.InHeader, name, func(dir *session.Node, who tree.Caller) error {
-		made, err := fs.tree.Mkdir(fs.ctx, tree.Call{Caller: who, Mode: in.Mode}, dir.Node, name)
+		made, err := fs.tree.Mkdir(fs.ctx, tree.Call{Caller: who, Mode: in.Mode &^ in.Umask, AskedMode: in.Mode}, dir.Node, name)
 		if errors.Is(err, syscall.EEXIST) && fs.backlog.requests[in.Unique] {
 			made, err = fs.tree.Lookup(fs.ctx, who, dir.Node, name)
 		}

@@ -37,7 +37,8 @@ func protocolOptions(fs *fileSystem) *fuse.MountOptions {
 		DisableReadDirPlus: true,
 		DisableXAttrs:      true,
 		EnableLocks:        true,
-		ExtraCapabilities:  fuse.CAP_ATOMIC_O_TRUNC | fuse.CAP_DIRECT_IO_ALLOW_MMAP,
+		// The umask is applied here, so that mkdir -m can be told from a plain mkdir.
+		ExtraCapabilities: fuse.CAP_ATOMIC_O_TRUNC | fuse.CAP_DIRECT_IO_ALLOW_MMAP | fuse.CAP_DONT_MASK,
 		// Read-ahead for sendfile must find the end of a file in order, or it pads the file with zeros.
 		SyncRead:     true,
 		PanicHandler: fs.panicked,

@@ -39,6 +39,7 @@ func startServices(dir string, b backend.Backend, o Options, log *handover.Log) 
 	if o.Group != nil {
 		s.Owner.GID, s.Owner.Shared = *o.Group, true
 	}
+	s.loadRights(o.Log)
 	if s.Settings, err = settings.Open(state, b.ReadOnly() != nil, settings.Defaults(o.Hold, o.Marker)); err != nil {
 		return nil, err
 	}

@@ -14,7 +14,7 @@ import (
 func (fs *fileSystem) Create(_ <-chan struct{}, in *fuse.CreateIn, name string, out *fuse.CreateOut) fuse.Status {
 	return fs.gate.onName(&in.InHeader, name, func(dir *session.Node, who tree.Caller) error {
 		fs.session.Releases.Await(dir.Node) // or this file could overtake the one before it
-		call := tree.Call{Caller: who, Flags: in.Flags, Mode: in.Mode}
+		call := tree.Call{Caller: who, Flags: in.Flags, Mode: in.Mode &^ in.Umask}
 		if fs.backlog.requests[in.Unique] { // the kernel found no such name, so one that is there now is this request's
 			call.Flags &^= syscall.O_EXCL
 		}
@@ -79,6 +79,9 @@ func (fs *fileSystem) SetAttr(_ <-chan struct{}, in *fuse.SetAttrIn, out *fuse.A
 			}
 		}
 		err := fs.tree.SetAttr(fs.ctx, who, n.Node, change)
+		if other := n.AlsoIn(); other != "" {
+			fs.kernel.expireAttrs(other, n.Name)
+		}
 		if err == nil {
 			out.SetTimeout(fs.statAsOwn(&in.InHeader, n, &out.Attr))
 		}

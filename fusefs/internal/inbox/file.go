@@ -67,10 +67,12 @@ func (u User) create(folder *Node, name string, flags int, attr Attr) (opening, 
 		return opening{}, err
 	}
 	old, truncates := folder.find(name), flags&os.O_TRUNC != 0
+	unseen := old != nil && !u.sees(old)
 	switch {
 	case old == nil:
 	case old.folder:
 		return opening{}, errIsFolder
+	case unseen: // for this user the name is free, and the new file takes nothing over from the old
 	case old.published():
 	case flags&os.O_EXCL != 0:
 		return opening{}, errTaken
@@ -91,7 +93,7 @@ func (u User) create(folder *Node, name string, flags int, attr Attr) (opening, 
 		return opening{}, err
 	}
 	const likeMkstemp = os.O_RDWR | os.O_EXCL
-	private := flags&likeMkstemp == likeMkstemp && isPrivate(attr) || old != nil && old.holds.Random
+	private := flags&likeMkstemp == likeMkstemp && isPrivate(attr) || old != nil && !unseen && old.holds.Random
 	file := folder.newNode(false, attr)
 	file.draft, file.holds, file.writer = folder.config.Drafts.New(), folder.rules().holdsOf(file, folder, name, private), u.Thread
 	i := file.inode // which nobody else can reach yet
@@ -99,13 +101,14 @@ func (u User) create(folder *Node, name string, flags int, attr Attr) (opening, 
 	file.addOpen(true)
 	i.progress = progress{Changed: true, Blank: flags&os.O_RDWR != 0}
 	switch keeps := flags&(os.O_TRUNC|os.O_EXCL) == 0; {
+	case unseen:
 	case keeps && old == nil:
-		i.progress.LastSize = names.lingering.lastSize(folder, name)
+		i.progress.LastSize = names.lingering.lastSize(folder, name, u)
 	case keeps && old.size > 0:
 		i.progress.Follows = true
 	}
 	if old != nil {
-		if old.inode.links == 1 && old.inode.id == old.serial {
+		if !unseen && old.inode.links == 1 && old.inode.id == old.serial {
 			file.ino = old.ino // file locks are kept by ino, and a shell takes one through a truncating open
 		}
 		old.displace()
@@ -141,11 +144,14 @@ func (n *Node) needsUpdate() bool {
 func (u User) Open(n *Node, flags int) (*Handle, error) {
 	n.names.mu.Lock()
 	folder, name, attr := n.parent, n.name, n.attr
-	reads := flags&writeFlags == 0
-	if reads {
+	reads, seen := flags&writeFlags == 0, u.sees(n)
+	if reads && seen {
 		n.addOpen(false)
 	}
 	n.names.mu.Unlock()
+	if !seen {
+		return nil, errUnseen
+	}
 	if reads {
 		n.lockAndKeep()
 		return &Handle{file: n}, nil

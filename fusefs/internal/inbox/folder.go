@@ -39,36 +39,8 @@ var (
 	errTooManyNodes = backend.Errorf(backend.ErrLimit, "the limit of %d folders and unpublished files in inboxes has been reached", MaxNodes)
 )
 
-// Lookup finds a name in a folder, even one that lingers.
-func (n *Node) Lookup(name string) (*Node, error) {
-	if len(name) > maxName {
-		return nil, errLongName
-	}
-	n.names.mu.Lock()
-	defer n.names.mu.Unlock()
-	if found := n.find(name); found != nil {
-		return found, nil
-	}
-	return nil, errNoNode
-}
-
-// Child is a name in a folder's listing.
-type Child struct {
-	Name   string
-	Folder bool
-}
-
-// List returns a folder's folders and unpublished files, by name.
-func (n *Node) List() []Child {
-	n.names.mu.Lock()
-	children := make([]Child, 0, len(n.children))
-	for name, child := range n.children {
-		children = append(children, Child{name, child.folder})
-	}
-	n.names.mu.Unlock()
-	slices.SortFunc(children, func(a, b Child) int { return strings.Compare(a.Name, b.Name) })
-	return children
-}
+// Lookup is that of a User who sees everything.
+func (n *Node) Lookup(name string) (*Node, error) { return User{}.Lookup(n, name) }
 
 // destinationOf returns where the message of a file at that address goes. It is otherwise like Producer.Resolve.
 func (c *Config) destinationOf(a address) (producer.Destination, error) {

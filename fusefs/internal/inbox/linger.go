@@ -20,7 +20,7 @@ type lingerList struct {
 	now   func() time.Time
 	files []*Node // oldest first
 	// sizes tell a writer that comes back late, to go on with its file, from one that makes a sparse file.
-	sizes *simplelru.LRU[entry, int64]
+	sizes *simplelru.LRU[entry, pastFile]
 }
 
 // An entry is a name in a folder.
@@ -29,8 +29,13 @@ type entry struct {
 	name   string
 }
 
+type pastFile struct {
+	size int64
+	uid  uint32
+}
+
 func newLingerList(now func() time.Time) lingerList {
-	sizes, _ := simplelru.NewLRU[entry, int64](maxRemembered, nil) // it fails only for a size below 1
+	sizes, _ := simplelru.NewLRU[entry, pastFile](maxRemembered, nil) // it fails only for a size below 1
 	return lingerList{now: now, sizes: sizes}
 }
 
@@ -42,7 +47,7 @@ func (l *lingerList) add(n *Node) {
 	if named {
 		n.link(n.parent, n.name)
 		l.files = append(l.files, n)
-		l.sizes.Add(entry{n.parent, n.name}, n.size)
+		l.sizes.Add(entry{n.parent, n.name}, pastFile{n.size, n.attr.UID})
 		l.expire()
 	}
 }
@@ -64,10 +69,13 @@ func (l *lingerList) expire() {
 	}
 }
 
-// lastSize returns that of the last file that was published under a name, or 0 if that is not known.
-func (l *lingerList) lastSize(folder *Node, name string) int64 {
-	size, _ := l.sizes.Peek(entry{folder, name})
-	return size
+// lastSize returns that of the last file that was published under a name, or 0 if the user cannot know that.
+func (l *lingerList) lastSize(folder *Node, name string, u User) int64 {
+	last, _ := l.sizes.Peek(entry{folder, name})
+	if last.uid != u.UID && !u.readsIn(folder) {
+		return 0
+	}
+	return last.size
 }
 
 // forget is for a name that a program has removed, and so does not mean to go on with.

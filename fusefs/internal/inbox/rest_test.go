@@ -118,7 +118,7 @@ func TestRestedFilesWaitForTheirBroker(t *testing.T) {
 	for range 3 {
 		r.wait(time.Second)
 	}
-	Equal(t, []int{len(r.Reports), len(r.node(".").List())}, []int{1, 2})
+	Equal(t, []int{len(r.Reports), len(owner.List(r.node(".")))}, []int{1, 2})
 	delete(brokers.Down, 0)
 	r.wait(time.Second)
 	r.Expect("one", "two")
@@ -321,7 +321,7 @@ func TestARestingMarkerCanComeFirstAgain(t *testing.T) {
 	}
 	r.wait(time.Second)
 	r.Expect("1", "2", "3")
-	Equal(t, r.node(".").List(), nil)
+	Equal(t, owner.List(r.node(".")), nil)
 }
 
 func TestAnOrdinaryNameIsRandomOnlyIfMadeAsByMkstemp(t *testing.T) {

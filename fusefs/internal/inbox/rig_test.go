@@ -138,9 +138,9 @@ func (r *rig) state() map[string]string {
 	}
 	var list func(dir string)
 	list = func(dir string) {
-		for _, c := range r.node(dir).List() {
+		for _, c := range owner.List(r.node(dir)) {
 			name := path.Join(dir, c.Name)
-			if c.Folder {
+			if c.Node.IsFolder() {
 				state[name+"/"] = ""
 				list(name)
 				continue

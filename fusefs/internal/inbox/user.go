@@ -11,6 +11,8 @@ type User struct {
 	// Guest forbids changing the folders and unpublished files that have another UID.
 	Guest bool
 	UID   uint32
+	// Reads, if set, says in which topics the user sees the files of others.
+	Reads func(topic string) bool
 	// Thread is the caller's, or 0 if that is unknown.
 	Thread uint32
 }
@@ -25,9 +27,12 @@ func (u User) MayChange(n *Node) error {
 
 // The methods below need names.mu.
 
-// mayAlter is MayChange. Anyone may alter a published name, as tar and install remove one before they write it anew.
+// mayAlter is MayChange. Anyone who sees a published name may alter it, as tar and install remove one before they write it anew.
 func (u User) mayAlter(n *Node) error {
-	if !u.Guest || n.published() || n.attr.UID == u.UID {
+	switch {
+	case !u.sees(n):
+		return &NameError{syscall.EPERM, "another user's file or folder is in the way", "use another name, or try again later"}
+	case !u.Guest || n.published() || n.attr.UID == u.UID:
 		return nil
 	}
 	return &NameError{syscall.EPERM, fmt.Sprintf("%s belongs to user %d, not to user %d", n.address().path(), n.attr.UID, u.UID),

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"mqfs/fusefs/internal/refusal"
+	"mqfs/fusefs/internal/rights"
 	"mqfs/internal/escape"
 )
 
@@ -30,10 +31,11 @@ type ErrorLog struct {
 
 // An errorRow stands for all repeats of a refusal, so that they push no other out.
 type errorRow struct {
-	why   refusal.Error // with no errno for a call that succeeded
-	path  string
-	last  time.Time
-	count int64
+	why    refusal.Error // with no errno for a call that succeeded
+	path   string
+	member uint32 // whose call it was, or 0 if it was not a member's
+	last   time.Time
+	count  int64
 }
 
 // NewErrorLog returns an empty ErrorLog, which passes input/output errors on to log.
@@ -46,7 +48,10 @@ func NewErrorLog(log *slog.Logger) *ErrorLog {
 }
 
 // Record notes why a call on a path failed, and returns the errno to answer with.
-func (l *ErrorLog) Record(path string, err error) syscall.Errno {
+func (l *ErrorLog) Record(path string, err error) syscall.Errno { return l.RecordFor(0, path, err) }
+
+// RecordFor is Record for a call by a member of a shared mount, who will see the row whatever its topic.
+func (l *ErrorLog) RecordFor(member uint32, path string, err error) syscall.Errno {
 	why := refusal.Explain(err)
 	if why.Errno == syscall.EINTR {
 		return why.Errno // the caller gave up; nothing was refused
@@ -57,7 +62,7 @@ func (l *ErrorLog) Record(path string, err error) syscall.Errno {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.add(path, why)
+	l.add(errorRow{why: why, path: path, member: member})
 	l.counts[why.Errno]++
 	if why.Errno == syscall.EIO || why.Errno == syscall.ENOSPC {
 		l.lastFault = time.Now()
@@ -69,12 +74,12 @@ func (l *ErrorLog) Record(path string, err error) syscall.Errno {
 func (l *ErrorLog) Notice(path, cause, remedy string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.add(path, refusal.Error{Cause: cause, Remedy: remedy})
+	l.add(errorRow{why: refusal.Error{Cause: cause, Remedy: remedy}, path: path})
 }
 
-func (l *ErrorLog) add(path string, why refusal.Error) {
-	row := errorRow{why: why, path: path, last: time.Now(), count: 1}
-	if i := slices.IndexFunc(l.rows, func(old errorRow) bool { return old.path == path && old.why == why }); i >= 0 {
+func (l *ErrorLog) add(row errorRow) {
+	row.last, row.count = time.Now(), 1
+	if i := slices.IndexFunc(l.rows, func(old errorRow) bool { return old.path == row.path && old.why == row.why && old.member == row.member }); i >= 0 {
 		row.count += l.rows[i].count
 		l.rows = slices.Delete(l.rows, i, i+1)
 	}
@@ -110,10 +115,16 @@ func (l *ErrorLog) totals() (counts map[syscall.Errno]int64, lastFault time.Time
 }
 
 // Text returns the rows, oldest first.
-func (l *ErrorLog) Text() (text []byte) {
+func (l *ErrorLog) Text() []byte { return l.TextFor(rights.Access{}) }
+
+// TextFor is Text without the rows that could tell a user of a topic which they may not read.
+func (l *ErrorLog) TextFor(a rights.Access) (text []byte) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, row := range l.rows {
+		if !row.showsTo(a) {
+			continue
+		}
 		cause := row.why.Cause
 		if row.count > 1 {
 			cause += fmt.Sprintf(" (%d times)", row.count)

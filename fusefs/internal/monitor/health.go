@@ -38,6 +38,9 @@ func (st *state) health() (h health) {
 	} else {
 		h.judgeServers(st.servers)
 	}
+	if st.rightsErr != nil {
+		h.failures = append(h.failures, "every topic is closed to the members")
+	}
 	if st.lagsErr != nil {
 		h.warnings = append(h.warnings, "some groups cannot be read")
 	}

@@ -19,10 +19,11 @@ type errorState struct {
 }
 
 type savedRow struct {
-	Why   refusal.Error
-	Path  string
-	Last  time.Time
-	Count int64
+	Why    refusal.Error
+	Path   string
+	Last   time.Time
+	Count  int64
+	Member uint32
 }
 
 // Keep leaves the errors to a successor.
@@ -31,7 +32,7 @@ func (l *ErrorLog) Keep(log *handover.Log) {
 	defer l.mu.Unlock()
 	s := errorState{Counts: maps.Clone(l.counts), LastFault: l.lastFault}
 	for _, r := range l.rows {
-		s.Rows = append(s.Rows, savedRow{r.why, r.path, r.last, r.count})
+		s.Rows = append(s.Rows, savedRow{r.why, r.path, r.last, r.count, r.member})
 	}
 	errorStates.In(log).Put(true, s)
 }
@@ -43,6 +44,6 @@ func (l *ErrorLog) Inherit(log *handover.Log) {
 	maps.Copy(l.counts, s.Counts)
 	l.lastFault = s.LastFault
 	for _, r := range s.Rows {
-		l.rows = append(l.rows, errorRow{r.Why, r.Path, r.Last, r.Count})
+		l.rows = append(l.rows, errorRow{r.Why, r.Path, r.Member, r.Last, r.Count})
 	}
 }

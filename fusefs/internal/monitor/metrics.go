@@ -10,6 +10,7 @@ import (
 
 	"mqfs/backend"
 	"mqfs/fusefs/internal/inbox"
+	"mqfs/fusefs/internal/rights"
 )
 
 const (
@@ -19,9 +20,9 @@ const (
 	maxSeries = 20_000
 )
 
-// Metrics returns the text of metrics.prom.
-func (m *Monitor) Metrics(ctx context.Context) []byte {
-	st, e := m.collect(ctx), &exposition{mount: m.MountPoint}
+// Metrics returns the text of metrics.prom, as far as a user may see it.
+func (m *Monitor) Metrics(ctx context.Context, a rights.Access) []byte {
+	st, e := m.collect(ctx, a), &exposition{mount: m.MountPoint}
 	e.family("healthy", "Whether the health line of status says ok.").addBool(st.health().ok())
 	e.family("read_only", "Whether the mount is read-only.").addBool(st.readOnly != nil)
 	exposeTraffic(e, m.Backend.Traffic())
@@ -29,11 +30,11 @@ func (m *Monitor) Metrics(ctx context.Context) []byte {
 	for _, errno := range slices.Sorted(maps.Keys(st.refusals)) {
 		e.add(st.refusals[errno], label{"errno", unix.ErrnoName(errno)})
 	}
-	complete := st.exposeGroups(e)
+	complete := st.exposeGroups(e) && a.ReadsAll()
 	complete = exposeWaiting(e, st.waiting) && complete
 	if st.store != nil {
 		exposeStore(e, st.store)
-		complete = m.exposeTopics(ctx, e) && complete
+		complete = m.exposeTopics(ctx, e, a) && complete
 	} else {
 		exposeServers(e, st.servers)
 	}
@@ -100,8 +101,9 @@ func exposeWaiting(e *exposition, all []inbox.Waiting) (complete bool) {
 }
 
 // exposeTopics goes by the queues' offsets, so a read-only mount shows the rates of whoever writes the store.
-func (m *Monitor) exposeTopics(ctx context.Context, e *exposition) (complete bool) {
+func (m *Monitor) exposeTopics(ctx context.Context, e *exposition, a rights.Access) (complete bool) {
 	topics, err := m.Backend.Topics(ctx)
+	topics = slices.DeleteFunc(slices.Clone(topics), func(topic string) bool { return !a.Reads(topic) })
 	complete = err == nil && len(topics) <= maxSeries
 	held := exposition{mount: e.mount}
 	held.family("topic_messages", "Messages that a topic holds.")

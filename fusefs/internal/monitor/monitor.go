@@ -12,6 +12,7 @@ import (
 	"mqfs/backend"
 	"mqfs/fusefs/internal/group"
 	"mqfs/fusefs/internal/inbox"
+	"mqfs/fusefs/internal/rights"
 )
 
 // Monitor reports on one mount.
@@ -20,6 +21,7 @@ type Monitor struct {
 	Groups     *group.Service
 	Inboxes    *inbox.Set // nil in a read-only mount
 	Errors     *ErrorLog
+	Rights     *rights.Store // nil in a private mount
 	MountPoint string
 	Async      bool     // close does not wait for the disk
 	Notes      []string // what the mount found and did when it started
@@ -37,9 +39,10 @@ type state struct {
 	refusals         map[syscall.Errno]int64
 	lastFault        time.Time
 	notes            []string
+	rightsErr        error // why the topics' rights cannot be read
 }
 
-func (m *Monitor) collect(ctx context.Context) *state {
+func (m *Monitor) collect(ctx context.Context, a rights.Access) *state {
 	can := m.Backend.Capabilities()
 	s := &state{readOnly: m.Backend.ReadOnly(), async: m.Async, networked: can.Networked, notes: m.Notes}
 	s.refusals, s.lastFault = m.Errors.totals()
@@ -47,6 +50,10 @@ func (m *Monitor) collect(ctx context.Context) *state {
 	if m.Inboxes != nil {
 		s.waiting = m.Inboxes.Waiting()
 	}
+	if m.Rights != nil {
+		s.rightsErr = m.Rights.Err()
+	}
+	s.screen(a)
 	if can.Servers != nil {
 		_, _ = m.Backend.Topics(ctx) // the same for the name servers
 		s.servers = can.Servers()
@@ -58,8 +65,10 @@ func (m *Monitor) collect(ctx context.Context) *state {
 	return s
 }
 
-// Status returns the text of the mount's status.
-func (m *Monitor) Status(ctx context.Context) []byte { return m.collect(ctx).status() }
+// Status returns the text of the mount's status, as far as a user may see it.
+func (m *Monitor) Status(ctx context.Context, a rights.Access) []byte {
+	return m.collect(ctx, a).status()
+}
 
 // TopicStatus returns a table of a topic's queues.
 func (m *Monitor) TopicStatus(ctx context.Context, topic string) ([]byte, error) {

@@ -13,6 +13,7 @@ import (
 	"mqfs/backend"
 	"mqfs/fusefs/internal/group"
 	"mqfs/fusefs/internal/inbox"
+	"mqfs/fusefs/internal/rights"
 )
 
 func (st *state) status() []byte {
@@ -27,6 +28,9 @@ func (st *state) status() []byte {
 		st.reportMode(&r)
 		r.add("policy", "the brokers delete by their own settings")
 		reportServers(&r, st.servers)
+	}
+	if st.rightsErr != nil {
+		r.add("rights", st.rightsErr.Error()+"; "+rights.RemedyUnreadable)
 	}
 	r.add(workerLabel, fmt.Sprint(os.Getpid()))
 	reportWaiting(&r, st.waiting)

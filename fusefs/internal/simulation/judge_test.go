@@ -135,7 +135,7 @@ func (w *world) judgeQueue(q *queue, b crashKind) {
 func (w *world) judgeInbox(t *topic, q *queue, b crashKind) {
 	var waiting []*message
 	root := w.inbox(t, q)
-	for _, child := range root.List() {
+	for _, child := range owner.List(root) {
 		file, err := root.Lookup(child.Name)
 		must(err)
 		h, err := owner.Open(file, os.O_RDONLY)

@@ -10,6 +10,7 @@ import (
 	"syscall"
 
 	"mqfs/fusefs/internal/refusal"
+	"mqfs/fusefs/internal/rights"
 )
 
 // Owner says whose a mount is.
@@ -25,7 +26,8 @@ type Owner struct {
 // the times of an inbox, stop the owner from clearing a member's folder, and leave nothing in errors.
 type Policy struct {
 	Owner
-	ReadOnly error // why nothing can be changed, or nil
+	Rights   *rights.Store // asked only if the mount is shared
+	ReadOnly error         // why nothing can be changed, or nil
 }
 
 // A Caller is the user behind a request.
@@ -33,6 +35,8 @@ type Caller struct {
 	UID, GID uint32
 	Role     Role
 	PID      uint32 // of the thread; 0 if the daemon cannot see it
+	// Groups has GID and the supplementary ones, if they can be seen and a topic's rights may need them.
+	Groups []uint32
 }
 
 // Role is what a caller is to a mount.
@@ -48,9 +52,10 @@ const (
 // Operation is what a caller wants to do to a node, or in it.
 type Operation uint8
 
-// The operations. All but the first are changes.
+// The operations. Those after OpRead are changes.
 const (
-	OpRead Operation = iota // also a lookup or a listing
+	OpPass Operation = iota // a lookup in it, or of it
+	OpRead                  // also a listing
 	OpConsume
 	OpWrite
 	OpSetAttr
@@ -67,28 +72,44 @@ var errFixedAttrs = refusal.New(syscall.EPERM, "its size, mode, owner and times 
 
 // Identify finds the role of a request's user, group and thread.
 func (p Policy) Identify(uid, gid, pid uint32) Caller {
-	if !p.Shared {
-		return Caller{p.UID, p.GID, RoleOwner, pid}
+	who := Caller{UID: uid, GID: gid, Role: RoleOwner, PID: pid}
+	switch {
+	case !p.Shared:
+		who.UID, who.GID = p.UID, p.GID
+		return who
+	case uid == p.UID || uid == 0:
+		return who
+	case gid != p.GID || p.Rights.InUse():
+		who.Groups = groupsOf(who)
 	}
-	return Caller{uid, gid, p.role(uid, gid, pid), pid}
+	switch {
+	case gid == p.GID || slices.Contains(who.Groups, p.GID):
+		who.Role = RoleMember
+	case who.Groups == nil:
+		who.Role = RoleUnknown
+	default:
+		who.Role = RoleOutsider
+	}
+	return who
 }
 
-func (p Policy) role(uid, gid, pid uint32) Role {
-	switch {
-	case uid == p.UID || uid == 0:
-		return RoleOwner
-	case gid == p.GID:
-		return RoleMember
+// groupsOf returns nil if it cannot see them.
+// A request has only the primary group. Its thread waits for the answer, so the others cannot change meanwhile.
+func groupsOf(who Caller) []uint32 {
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", who.PID))
+	others, theirs := supplementaryGroups(string(status), who.UID)
+	if err != nil || !theirs {
+		return nil
 	}
-	// A request has only the primary group. Its thread waits for the answer, so the others cannot change meanwhile.
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
-	switch groups, theirs := supplementaryGroups(string(status), uid); {
-	case err != nil || !theirs:
-		return RoleUnknown
-	case !slices.Contains(groups, idText(p.GID)):
-		return RoleOutsider
+	groups := []uint32{who.GID}
+	for _, text := range others {
+		id, err := strconv.ParseUint(text, 10, 32)
+		if err != nil {
+			return nil
+		}
+		groups = append(groups, uint32(id))
 	}
-	return RoleMember
+	return groups
 }
 
 // supplementaryGroups reads a thread's status. It is not that user's if the caller has died and its number is reused.
@@ -107,9 +128,17 @@ func supplementaryGroups(status string, uid uint32) (groups []string, theirs boo
 func idText(id uint32) string { return strconv.FormatUint(uint64(id), 10) }
 
 // Authorize says why a caller cannot do something to a node. Every request that names a node passes here, except
-// a stat, and except a lookup that the kernel has cached. Calls on an open file do not: as on a disk, whoever
+// a stat, and except a lookup that is Cacheable. Calls on an open file do not: as on a disk, whoever
 // opened it may pass it on. An inbox also keeps members off each other's files, under its own lock.
 func (p Policy) Authorize(who Caller, n *Node, op Operation) error {
+	if err := p.byRole(who, n, op); err != nil {
+		return err
+	}
+	return permit(p.access(who), n, op)
+}
+
+// byRole is Authorize without the topics' rights.
+func (p Policy) byRole(who Caller, n *Node, op Operation) error {
 	switch {
 	case who.Role == RoleOutsider:
 		return refusal.New(syscall.EACCES, fmt.Sprintf("user %d is not in group %d, which shares this mount", who.UID, p.GID),
@@ -117,7 +146,7 @@ func (p Policy) Authorize(who Caller, n *Node, op Operation) error {
 	case who.Role != RoleOwner && who.Role != RoleMember:
 		return refusal.New(syscall.EACCES, fmt.Sprintf("the groups of user %d cannot be seen in the daemon's /proc", who.UID),
 			fmt.Sprintf("make group %d the program's primary one, as sg does, or let the daemon see its process", p.GID))
-	case op == OpRead:
+	case op <= OpRead:
 		return nil
 	case p.ReadOnly != nil:
 		return p.ReadOnly
@@ -125,6 +154,8 @@ func (p Policy) Authorize(who Caller, n *Node, op Operation) error {
 	switch err := n.row.supports(op); {
 	case err != nil || who.Role == RoleOwner:
 		return err
+	case op == OpSetAttr && n.Kind == kindTopic:
+		return who.ownersOnly("change a topic's mode, group and times")
 	case (op == OpWrite || op == OpSetAttr) && n.row.ownerWrites:
 		return who.ownersOnly("change settings")
 	case op == OpMkdir && !n.row.membersMkdir:

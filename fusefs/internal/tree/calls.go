@@ -1,6 +1,7 @@
 package tree
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -10,6 +11,7 @@ import (
 	"mqfs/backend"
 	"mqfs/backend/render"
 	"mqfs/fusefs/internal/handover"
+	"mqfs/fusefs/internal/rights"
 )
 
 const (
@@ -24,6 +26,8 @@ type Call struct {
 	Caller
 	Flags uint32 // those of open, or of renameat2
 	Mode  uint32 // of a new file or directory
+	// AskedMode is Mode before the umask.
+	AskedMode uint32
 }
 
 // OnlyReads reports whether the flags are those of an open that is not for writing.
@@ -51,19 +55,35 @@ func (a Attr) modifiedAt(t time.Time) Attr {
 
 // Lookup finds a name in a directory, or returns backend.ErrNotFound.
 func (t *Tree) Lookup(ctx context.Context, who Caller, dir *Node, name string) (*Node, error) {
-	if err := t.Authorize(who, dir, OpRead); err != nil {
+	if err := t.Authorize(who, dir, OpPass); err != nil {
 		return nil, err
 	}
-	for _, children := range [][]Child{dir.row.fixed, dir.row.unlisted} {
+	a := t.access(who)
+	n, err := dir.find(ctx, a, name)
+	if err == nil && dir.Topic() != "" { // a topic's own directory shows to all
+		err = permit(a, n, OpPass)
+	}
+	if err == nil {
+		n.dedicate(a)
+	}
+	return n, err
+}
+
+func (n *Node) find(ctx context.Context, a rights.Access, name string) (*Node, error) {
+	for _, children := range [][]Child{n.row.fixed, n.row.unlisted} {
 		if i := slices.IndexFunc(children, func(c Child) bool { return c.Name == name }); i >= 0 {
-			return children[i].node(ctx, dir)
+			return children[i].node(ctx, n)
 		}
 	}
-	if dir.row.lookup == nil {
+	if n.row.lookup == nil {
 		return nil, backend.ErrNotFound
 	}
-	n := dir.child(dir.row.each, name)
-	return n, dir.row.lookup(ctx, dir, n)
+	found := n.child(n.row.each, name)
+	if found.Selects() && permit(a, found, OpRead) != nil { // a producer makes the name anew, and does not learn whether it was there
+		return nil, backend.ErrNotFound
+	}
+	found.dedicate(a)
+	return found, n.row.lookup(ctx, n, found)
 }
 
 func (c Child) node(ctx context.Context, dir *Node) (n *Node, err error) {
@@ -88,7 +108,7 @@ func (t *Tree) List(ctx context.Context, who Caller, dir *Node) ([]Child, error)
 	if err := t.Authorize(who, dir, OpRead); err != nil || dir.row.list == nil {
 		return dir.row.fixed, err
 	}
-	others, err := dir.row.list(ctx, dir)
+	others, err := dir.row.list(ctx, dir.listedBy(t.access(who)))
 	if errors.Is(err, backend.ErrNotFound) {
 		err = nil // a directory that has gone is empty, as on a disk
 	}
@@ -180,13 +200,30 @@ func (t *Tree) Measure(ctx context.Context, who Caller, n *Node, c Content, a At
 
 // Verify finishes the lookup of a node that is Unverified. It may take long.
 func (t *Tree) Verify(ctx context.Context, who Caller, n *Node) error {
-	if err := t.Authorize(who, n, OpRead); err != nil {
+	if err := cmp.Or(t.Authorize(who, n, OpRead), n.admit(t.access(who))); err != nil {
 		return err
 	}
 	return n.row.exists(ctx, n)
 }
 
 func (t *Tree) Open(ctx context.Context, call Call, n *Node) (File, error) {
+	op, a := n.openFor(call), t.access(call.Caller)
+	if err := cmp.Or(t.Authorize(call.Caller, n, op), n.mayAlsoRead(a, call), n.admit(a)); err != nil {
+		return File{}, err
+	}
+	return n.open(ctx, call)
+}
+
+// mayAlsoRead is for an open that has been authorized as a change.
+func (n *Node) mayAlsoRead(a rights.Access, call Call) error {
+	if call.Flags&syscall.O_ACCMODE == syscall.O_WRONLY {
+		return nil
+	}
+	return permit(a, n, OpRead)
+}
+
+// openFor returns the operation that an open amounts to.
+func (n *Node) openFor(call Call) Operation {
 	op := OpRead
 	switch truncates := call.Flags&syscall.O_TRUNC != 0; {
 	case !call.OnlyReads() && !truncates && n.row.setAttr != nil && n.row.open == nil:
@@ -196,10 +233,7 @@ func (t *Tree) Open(ctx context.Context, call Call, n *Node) (File, error) {
 	case n.row.consumes:
 		op = OpConsume
 	}
-	if err := t.Authorize(call.Caller, n, op); err != nil {
-		return File{}, err
-	}
-	return n.open(ctx, call)
+	return op
 }
 
 func (n *Node) open(ctx context.Context, call Call) (f File, err error) {

@@ -1,6 +1,7 @@
 package tree
 
 import (
+	"cmp"
 	"context"
 	"time"
 )
@@ -29,7 +30,11 @@ type WatchedWriter interface {
 
 // SetAttr changes nothing on a file that only takes messages, but succeeds so that cp -p and the like can finish.
 func (t *Tree) SetAttr(ctx context.Context, who Caller, n *Node, change AttrChange) error {
-	if err := t.Authorize(who, n, OpSetAttr); err != nil || n.row.setAttr == nil {
+	authorize := t.Authorize
+	if change.Through != nil { // an open file goes on after a chmod
+		authorize = t.byRole
+	}
+	if err := authorize(who, n, OpSetAttr); err != nil || n.row.setAttr == nil {
 		return err
 	}
 	return n.row.setAttr(ctx, who, n, change)
@@ -40,13 +45,17 @@ func (t *Tree) Create(ctx context.Context, call Call, dir *Node, name string) (*
 	if err := t.Authorize(call.Caller, dir, OpCreate); err != nil {
 		return nil, File{}, err
 	}
-	n := dir.child(dir.row.each, name)
+	n, a := dir.child(dir.row.each, name), t.access(call.Caller)
+	if err := n.mayAlsoRead(a, call); err != nil {
+		return nil, File{}, err
+	}
+	n.dedicate(a)
 	f, err := dir.row.create(ctx, call, dir, n)
 	return n, f, err
 }
 
 func (t *Tree) Mkdir(ctx context.Context, call Call, dir *Node, name string) (*Node, error) {
-	if err := t.Authorize(call.Caller, dir, OpMkdir); err != nil {
+	if err := cmp.Or(t.Authorize(call.Caller, dir, OpMkdir), permitMkdir(t.access(call.Caller), dir, name)); err != nil {
 		return nil, err
 	}
 	if err := dir.row.mkdir(ctx, call, dir, name); err != nil {
@@ -57,7 +66,7 @@ func (t *Tree) Mkdir(ctx context.Context, call Call, dir *Node, name string) (*N
 
 // Link gives a file another name, in a directory.
 func (t *Tree) Link(ctx context.Context, who Caller, n, dir *Node, name string) error {
-	if err := t.Authorize(who, dir, OpLink); err != nil {
+	if err := cmp.Or(t.Authorize(who, dir, OpLink), permit(t.access(who), n, OpLink)); err != nil {
 		return err
 	}
 	return dir.row.link(ctx, who, n, dir, name)
@@ -73,7 +82,7 @@ func (t *Tree) Remove(ctx context.Context, who Caller, n *Node) error {
 
 // Rename moves a node that has just been looked up to a name in a directory.
 func (t *Tree) Rename(ctx context.Context, call Call, n, toDir *Node, name string) error {
-	if err := t.Authorize(call.Caller, n, OpRename); err != nil {
+	if err := cmp.Or(t.Authorize(call.Caller, n, OpRename), permit(t.access(call.Caller), toDir, OpCreate)); err != nil {
 		return err
 	}
 	return n.row.rename(ctx, call, n, toDir, name)

@@ -12,6 +12,7 @@ import (
 	"mqfs/fusefs/internal/handover"
 	"mqfs/fusefs/internal/inbox"
 	"mqfs/fusefs/internal/refusal"
+	"mqfs/fusefs/internal/rights"
 )
 
 const (
@@ -28,14 +29,17 @@ type itemRef = atomic.Pointer[inbox.Node]
 
 // inboxes is the area of the inboxes of topics and queues, whose files are made, opened and described as on a disk.
 // Below json/, an inbox is the same folder with the same rules.
-type inboxes struct{ set *inbox.Set }
+type inboxes struct {
+	set    *inbox.Set
+	policy Policy
+}
 
 func (a inboxes) rows(readOnly bool) table {
 	if readOnly {
 		return table{kindInbox: {mode: modeDir, cache: cacheFixed}}
 	}
 	folder := row{
-		mode: modeDir, steady: true, membersMkdir: true,
+		mode: modeDir, steady: true, membersMkdir: true, showsOwn: true,
 		each: kindInboxFile, list: a.list, lookup: a.lookup, create: a.create, mkdir: a.mkdir, link: a.link, receive: a.receive,
 	}
 	// rsync -a and tar x take the inbox for a folder of their own, and set its attributes.
@@ -46,16 +50,26 @@ func (a inboxes) rows(readOnly bool) table {
 	folder.path = func(n *Node) string { return n.item.Load().Path() }
 	// An open may put a new file in the place of the one that was looked up, so it needs a node of its own.
 	// It is not steady, as its time changes when it is published.
-	file := row{mode: modeFile, exclusive: true, open: a.open}
+	file := row{mode: modeFile, exclusive: true, showsOwn: true, open: a.open}
 	for _, r := range []*row{&folder, &file} {
-		r.stat, r.setAttr, r.restore = statItem, setItemAttr, a.restore
-		r.remove, r.membersRemove, r.rename = removeItem, true, a.rename
+		r.stat, r.setAttr, r.restore = statItem, a.setAttr, a.restore
+		r.remove, r.membersRemove, r.rename = a.remove, true, a.rename
 	}
 	return table{kindInbox: &root, kindInboxFolder: &folder, kindInboxFile: &file}
 }
 
-func (c Caller) user() inbox.User {
-	return inbox.User{UID: c.UID, Guest: c.Role != RoleOwner, Thread: c.PID}
+func (a inboxes) user(who Caller) inbox.User {
+	u := lookingUser(a.policy.access(who))
+	u.UID, u.Guest, u.Thread = who.UID, who.Role != RoleOwner, who.PID
+	return u
+}
+
+// lookingUser returns a User who is fit only for lookups and listings.
+func lookingUser(a rights.Access) inbox.User {
+	if a.Unlimited() {
+		return inbox.User{}
+	}
+	return inbox.User{UID: a.UID(), Reads: a.Reads}
 }
 
 func (c Caller) newAttr(mode uint32) inbox.Attr {
@@ -85,17 +99,14 @@ func (a inboxes) folder(dir *Node) *inbox.Node {
 }
 
 func (a inboxes) list(_ context.Context, dir *Node) (children []Child, _ error) {
-	folder := a.folder(dir)
-	for _, c := range folder.List() {
-		if item, err := folder.Lookup(c.Name); err == nil {
-			children = append(children, Child{c.Name, itemKind(item), item.Ino()})
-		}
+	for _, c := range lookingUser(dir.viewer()).List(a.folder(dir)) {
+		children = append(children, Child{c.Name, itemKind(c.Node), c.Node.Ino()})
 	}
 	return children, nil
 }
 
 func (a inboxes) lookup(_ context.Context, dir, n *Node) error {
-	item, err := a.folder(dir).Lookup(n.Name)
+	item, err := lookingUser(n.viewer()).Lookup(a.folder(dir), n.Name)
 	if err == nil {
 		n.setItem(item)
 	}
@@ -120,7 +131,7 @@ func (a inboxes) mkdir(_ context.Context, call Call, dir *Node, name string) err
 }
 
 func (a inboxes) create(ctx context.Context, call Call, dir, n *Node) (File, error) {
-	h, err := call.user().Create(a.folder(dir), n.Name, int(call.Flags), call.newAttr(call.Mode))
+	h, err := a.user(call.Caller).Create(a.folder(dir), n.Name, int(call.Flags), call.newAttr(call.Mode))
 	if err != nil {
 		return File{}, err
 	}
@@ -136,7 +147,7 @@ func (a inboxes) open(ctx context.Context, call Call, n *Node) (_ File, err erro
 	if serial, ok := openItems.Of(ctx).Get(); ok {
 		h, err = a.set.Reopen(serial, int(call.Flags))
 	} else {
-		h, err = call.user().Open(n.item.Load(), int(call.Flags))
+		h, err = a.user(call.Caller).Open(n.item.Load(), int(call.Flags))
 	}
 	if err != nil {
 		return File{}, err
@@ -147,11 +158,11 @@ func (a inboxes) open(ctx context.Context, call Call, n *Node) (_ File, err erro
 
 // receive publishes body as if it had been written to that name, so the file may be held or have to rest.
 func (a inboxes) receive(ctx context.Context, who Caller, dir *Node, name string, body []byte) error {
-	return who.user().WriteFile(ctx, a.folder(dir), name, body, who.newAttr(modeFile))
+	return a.user(who).WriteFile(ctx, a.folder(dir), name, body, who.newAttr(modeFile))
 }
 
-func removeItem(_ context.Context, who Caller, n *Node) error {
-	if err := who.user().MayChange(n.item.Load()); err != nil {
+func (a inboxes) remove(_ context.Context, who Caller, n *Node) error {
+	if err := a.user(who).MayChange(n.item.Load()); err != nil {
 		return err
 	}
 	return n.item.Load().Remove()
@@ -164,14 +175,14 @@ func (a inboxes) rename(_ context.Context, call Call, n, toDir *Node, name strin
 	case call.Flags&^unix.RENAME_NOREPLACE != 0: // the kernel has checked that flag itself
 		return refusal.New(syscall.EINVAL, "names in an inbox cannot be exchanged", "rename them one at a time")
 	}
-	return call.user().Rename(n.item.Load(), a.folder(toDir), name)
+	return a.user(call.Caller).Rename(n.item.Load(), a.folder(toDir), name)
 }
 
 func (a inboxes) link(ctx context.Context, who Caller, n, dir *Node, name string) error {
 	if n.Kind != kindInboxFile {
 		return refusal.New(syscall.EPERM, "only a file in an inbox can be linked into one", "copy it")
 	}
-	return who.user().Link(ctx, n.item.Load(), a.folder(dir), name)
+	return a.user(who).Link(ctx, n.item.Load(), a.folder(dir), name)
 }
 
 // IsInboxFolder reports whether the node is an inbox, or a folder in one.
@@ -184,7 +195,7 @@ func statItem(_ context.Context, who Caller, n *Node, attr Attr) Attr {
 	return attr
 }
 
-func setItemAttr(_ context.Context, who Caller, n *Node, change AttrChange) error {
+func (a inboxes) setAttr(_ context.Context, who Caller, n *Node, change AttrChange) error {
 	item := n.item.Load()
 	truncate := item.Truncate
 	if open, ok := change.Through.(*inboxHandle); ok {
@@ -195,7 +206,7 @@ func setItemAttr(_ context.Context, who Caller, n *Node, change AttrChange) erro
 		return err
 	}
 	// Anyone may set a folder's mode and times, so that several members can upload the same tree.
-	if err := who.user().MayChange(item); err != nil && !item.IsFolder() {
+	if err := a.user(who).MayChange(item); err != nil && !item.IsFolder() {
 		return err
 	}
 	if change.Size != nil {
@@ -204,7 +215,7 @@ func setItemAttr(_ context.Context, who Caller, n *Node, change AttrChange) erro
 		}
 	}
 	if change.ModTime != nil {
-		if err := who.user().Touch(item, *change.ModTime); err != nil {
+		if err := a.user(who).Touch(item, *change.ModTime); err != nil {
 			return err
 		}
 	}

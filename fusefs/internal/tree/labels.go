@@ -63,15 +63,15 @@ func (a labels) lookupKey(ctx context.Context, _, n *Node) error {
 }
 
 func (a labels) keyExists(ctx context.Context, n *Node) error {
-	return notFoundUnless(view.HasKey(ctx, a.backend, n.Queue.Topic, n.Name))
+	return notFoundUnless(view.HasKey(ctx, n.screen(a.backend), n.Queue.Topic, n.Name))
 }
 
 func (a labels) selectKey(n *Node) (view.Selection, view.Rendering, error) {
-	return view.Key(a.backend, n.Queue.Topic, n.Name), n.rendering(view.Lines), nil
+	return view.Key(n.screen(a.backend), n.Queue.Topic, n.Name), n.rendering(view.Lines), nil
 }
 
 func (a labels) listKeys(ctx context.Context, dir *Node) ([]Child, error) {
-	recentKeys := a.backend.Capabilities().RecentKeys
+	recentKeys := dir.screen(a.backend).Capabilities().RecentKeys
 	if recentKeys == nil {
 		return nil, nil
 	}
@@ -90,16 +90,16 @@ func (a labels) listKeys(ctx context.Context, dir *Node) ([]Child, error) {
 }
 
 func (a labels) lookupTag(ctx context.Context, _, n *Node) error {
-	found, sure, err := view.HasTag(ctx, a.backend, n.Queue.Topic, n.Name, tagBudget)
+	found, sure, err := view.HasTag(ctx, n.screen(a.backend), n.Queue.Topic, n.Name, tagBudget)
 	n.Unverified = !found && !sure
 	return deferFailure(n, notFoundUnless(found || !sure, err))
 }
 
 func (a labels) tagExists(ctx context.Context, n *Node) error {
-	found, _, err := view.HasTag(ctx, a.backend, n.Queue.Topic, n.Name, 0)
+	found, _, err := view.HasTag(ctx, n.screen(a.backend), n.Queue.Topic, n.Name, 0)
 	return notFoundUnless(found, err)
 }
 
 func (a labels) selectTag(n *Node) (view.Selection, view.Rendering, error) {
-	return view.Tag(a.backend, n.Queue.Topic, n.Name), n.rendering(view.Lines), nil
+	return view.Tag(n.screen(a.backend), n.Queue.Topic, n.Name), n.rendering(view.Lines), nil
 }

@@ -3,10 +3,13 @@ package tree
 import (
 	"encoding/binary"
 	"hash/fnv"
+	"strconv"
+	"sync/atomic"
 	"syscall"
 	"time"
 
 	"mqfs/backend"
+	"mqfs/fusefs/internal/rights"
 	"mqfs/fusefs/internal/view"
 	"mqfs/layout"
 )
@@ -34,6 +37,8 @@ type Place struct {
 	ModTime time.Time // in UTC, so that places can be compared
 	// Unverified means that the lookup could not tell whether anything is there.
 	Unverified bool
+	// Viewer is set for a file that shows its caller less than it shows the owner. See rights.Access.Viewer.
+	Viewer uint64
 }
 
 // A Descriptor is a node as plain data. Its strings may hold any bytes, so an encoding must not assume UTF-8.
@@ -46,9 +51,10 @@ type Descriptor struct {
 // A Node is a name in the tree.
 type Node struct {
 	Descriptor
-	rows table
-	row  *row
-	item itemRef
+	rows   table
+	row    *row
+	item   itemRef
+	access atomic.Pointer[rights.Access] // see viewer
 }
 
 func (t table) node(d Descriptor) *Node {
@@ -91,6 +97,14 @@ func (n *Node) PathTo(name string) string {
 	return n.Path + "/" + name
 }
 
+// contentName tells what the node holds from what any other does.
+func (n *Node) contentName() string {
+	if n.Viewer == 0 {
+		return n.Path
+	}
+	return n.Path + "\x00" + strconv.FormatUint(n.Viewer, 16)
+}
+
 // Same reports whether two lookups of one name have found the same file.
 func (n *Node) Same(other *Node) bool {
 	return n.Place == other.Place && n.item.Load() == other.item.Load()
@@ -113,7 +127,7 @@ func (n *Node) inodeOf(epoch backend.Epoch, generation int64) uint64 {
 		binary.LittleEndian.PutUint64(version[8:], uint64(generation))
 	}
 	h := fnv.New64a()
-	_, _ = h.Write([]byte(n.Path)) // a hash never fails
+	_, _ = h.Write([]byte(n.contentName())) // a hash never fails
 	_, _ = h.Write(version[:])
 	return max(h.Sum64()>>1, 2) // some programs hold it in a signed number
 }
@@ -129,8 +143,10 @@ func (n *Node) Measures() bool { return n.Selects() || n.row.measure != nil }
 // Selects reports whether the file is made of many messages.
 func (n *Node) Selects() bool { return n.row.selects != nil }
 
+// Exclusive is the row's field. It also holds for screened messages, whose size is not known without reading.
+func (n *Node) Exclusive() bool { return n.row.exclusive || n.Viewer != 0 && n.Selects() }
+
 // These return the row's fields of the same names.
-func (n *Node) Exclusive() bool      { return n.row.exclusive }
 func (n *Node) Consumes() bool       { return n.row.consumes }
 func (n *Node) Cache() time.Duration { return n.row.cache }
 func (n *Node) AlsoIn() string       { return n.row.alsoIn }

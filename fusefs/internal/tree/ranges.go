@@ -87,13 +87,13 @@ func (a ranges) selectRange(n *Node) (view.Selection, view.Rendering, error) {
 // selection reads a name anew for each use, since an age counts from then.
 func (a ranges) selection(n *Node) (view.Selection, error) {
 	if n.Kind == "id" {
-		return view.ID(a.backend, n.Name), nil
+		return view.ID(n.screen(a.backend), n.Name), nil
 	}
 	r, err := parseRange(n)
 	if n.OneQueue {
-		return view.Queue(a.backend, n.Queue, r), err
+		return view.Queue(n.screen(a.backend), n.Queue, r), err
 	}
-	return view.Topic(a.backend, n.Queue.Topic, r), err
+	return view.Topic(n.screen(a.backend), n.Queue.Topic, r), err
 }
 
 func parseRange(n *Node) (view.Range, error) {

@@ -27,12 +27,22 @@ const (
 type Kind string
 
 const (
-	kindRoot Kind = "root"
-	kindJSON Kind = "json"
-	kindGone Kind = "gone" // of an open file that did not outlast the last process
+	kindRoot  Kind = "root"
+	kindJSON  Kind = "json"
+	kindTopic Kind = "topic"
+	kindGone  Kind = "gone" // of an open file that did not outlast the last process
 )
 
 type table map[Kind]*row
+
+// each calls do for every row, also those that replace another below json/.
+func (t table) each(do func(*row)) {
+	for _, r := range t {
+		if do(r); r.inJSON != nil {
+			do(r.inJSON)
+		}
+	}
+}
 
 // A row describes one kind of name. What it has no function for is refused.
 type row struct {
@@ -47,6 +57,10 @@ type row struct {
 	membersMkdir, membersRemove bool
 	// ownerWrites keeps the members from writing the file.
 	ownerWrites bool
+	// produces lets a member who may write to a topic, but not read it, reach the name. New works it out.
+	produces bool
+	// showsOwn lets such a member read and list it too, as the row shows them only what is theirs.
+	showsOwn bool
 	// steady means that a stat of the name, or a lookup in it, answers alike before and after a message is published.
 	steady bool
 	// grows names the file that raises inotify events as it grows: one of this row, or one in a directory of this row.

@@ -30,7 +30,7 @@ func snapshot(r row, render func(ctx context.Context, n *Node) ([]byte, error)) 
 		if r.alwaysNew {
 			return datedText{text{bytes: b}, time.Now()}, err
 		}
-		return datedText{text{bytes: b}, times.since(n.Path, b)}, err
+		return datedText{text{bytes: b}, times.since(n.contentName(), b)}, err
 	}
 	r.measure = func(ctx context.Context, _ Caller, n *Node) (Content, error) { return r.read(ctx, n) }
 	return &r

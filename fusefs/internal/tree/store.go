@@ -63,7 +63,7 @@ func (a storeFiles) addDir(rows table, kind Kind, files backend.FileKind, cache 
 	rows[kind+"/file"] = &row{
 		mode: modeFile, exclusive: true, unsized: files != backend.QueueFile, hint: hintWrite,
 		selects: func(n *Node) (view.Selection, view.Rendering, error) {
-			return view.StoreFile(a.backend, dirOf(n), backend.FileInfo{Name: n.Name, From: n.From, To: n.To}), view.Rows(files), nil
+			return view.StoreFile(n.screen(a.backend), dirOf(n), backend.FileInfo{Name: n.Name, From: n.From, To: n.To}), view.Rows(files), nil
 		},
 		remove: func(ctx context.Context, _ Caller, n *Node) error {
 			return a.deleter.delete(func() error { return a.files.RemoveFile(ctx, dirOf(n), n.Name) })

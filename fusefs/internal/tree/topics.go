@@ -21,6 +21,7 @@ type topics struct {
 	backend   backend.Backend
 	lines     *lines.Config
 	deleter   *deleter
+	modes     topicModes
 	newQueues int // how many a new topic has
 }
 
@@ -31,7 +32,7 @@ func (a topics) rows() table {
 		cache = CacheBrief
 	}
 	topic := row{
-		mode: modeDir, cache: cache, hint: hintDrop, remove: a.deleter.removeTopic, grows: "messages",
+		mode: modeDir, cache: cache, hint: hintDrop, remove: a.deleter.removeTopic, grows: "messages", stat: a.modes.stat, setAttr: a.modes.setAttr,
 		fixed: slices.Concat(fixed("topic/", "append", "messages"), fixed("", "inbox", "at"), fixed("topic/", "keys", "tags", "status", "queues", "settings")),
 	}
 	// Only the name outside json/ is cached, so only a removal inside has another name to invalidate.
@@ -49,9 +50,9 @@ func (a topics) rows() table {
 	return table{
 		"topics": {
 			mode: modeDir, steady: true, cache: cacheFixed, hint: "make a topic with mkdir, then write to its append",
-			each: "topic", list: dirs.listTopics, lookup: dirs.lookupTopic, mkdir: a.makeTopic,
+			each: kindTopic, list: dirs.listTopics, lookup: dirs.lookupTopic, mkdir: a.makeTopic,
 		},
-		"topic":          &topic,
+		kindTopic:        &topic,
 		"topic/append":   {mode: modeFile, exclusive: true, write: writeLines(a.lines), remove: a.deleter.beginRemoval},
 		"topic/messages": {mode: modeLink, cache: cacheFixed, target: "at/all", remove: ignore},
 		"topic/queues": {
@@ -103,11 +104,11 @@ func (d topicDirs) lookupQueue(ctx context.Context, _, n *Node) error {
 	return err
 }
 
-func (a topics) makeTopic(ctx context.Context, _ Call, _ *Node, name string) error {
+func (a topics) makeTopic(ctx context.Context, call Call, _ *Node, name string) error {
 	if err := layout.CheckTopic(name); err != nil {
 		return badName(err, layout.MaxTopicName)
 	}
-	return a.backend.EnsureTopic(ctx, name, a.newQueues)
+	return a.modes.create(ctx, call, name, func() error { return a.backend.EnsureTopic(ctx, name, a.newQueues) })
 }
 
 func (a topics) makeQueue(ctx context.Context, _ Call, dir *Node, name string) error {
@@ -133,14 +134,14 @@ func (a topics) generation(ctx context.Context, s Scope) (int64, error) {
 
 // statMessages gives the time even in a mount that does not measure the file.
 func (a topics) statMessages(ctx context.Context, _ Caller, n *Node, attr Attr) Attr {
-	if info, err := a.backend.Queue(ctx, n.Queue); err == nil && info.Epoch == n.Epoch {
+	if info, err := a.backend.Queue(ctx, n.Queue); err == nil && info.Epoch == n.Epoch && n.Viewer == 0 {
 		return attr.modifiedAt(info.LastStored)
 	}
 	return attr
 }
 
 func (a topics) selectMessages(n *Node) (view.Selection, view.Rendering, error) {
-	return view.Queue(a.backend, n.Queue, view.Range{}), n.rendering(view.Lines), nil
+	return view.Queue(n.screen(a.backend), n.Queue, view.Range{}), n.rendering(view.Lines), nil
 }
 
 // writeLines returns the write of a file in which each line is a message.

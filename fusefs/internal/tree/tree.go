@@ -18,6 +18,7 @@ import (
 	"mqfs/fusefs/internal/ingest"
 	"mqfs/fusefs/internal/monitor"
 	"mqfs/fusefs/internal/outbox"
+	"mqfs/fusefs/internal/rights"
 	"mqfs/fusefs/internal/settings"
 )
 
@@ -37,6 +38,7 @@ type Config struct {
 	Groups   *group.Service
 	Outboxes *outbox.Service
 	Settings *settings.Store
+	Rights   *rights.Store
 	Monitor  *monitor.Monitor
 	Owner    Owner
 	Sizing   Sizing
@@ -57,7 +59,7 @@ type Tree struct {
 // New builds the table of rows.
 func New(c Config) *Tree {
 	b, can := c.Backend, c.Backend.Capabilities()
-	t := &Tree{Policy: Policy{c.Owner, b.ReadOnly()}, reader: b, writer: b, networked: can.Networked, mounted: time.Now()}
+	t := &Tree{Policy: Policy{c.Owner, c.Rights, b.ReadOnly()}, reader: b, writer: b, networked: can.Networked, mounted: time.Now()}
 	writes := cmp.Or(c.Ingest, new(ingest.Service)) // Authorize keeps a read-only tree from using its parts
 	extras, wipes := extras{c.Settings, c.Outboxes}, new(wipes)
 	pending := pending{b, c.Groups, wipes}
@@ -67,10 +69,10 @@ func New(c Config) *Tree {
 	root := append(fixed("", "README", "status", monitor.MetricsName, "errors", "json"), messages...)
 	areas := []table{
 		reportRows(c.Monitor, c.Readme),
-		topics{b, writes.Lines, deleter, max(c.Queues, 1)}.rows(),
+		topics{b, writes.Lines, deleter, topicModes{t.Policy, b}, max(c.Queues, 1)}.rows(),
 		ranges{b, c.Monitor.Errors}.rows(),
 		labels{b, writes.Lines}.rows(),
-		inboxes{writes.Inboxes}.rows(t.ReadOnly != nil),
+		inboxes{writes.Inboxes, t.Policy}.rows(t.ReadOnly != nil),
 		groups{b, c.Groups, extras, wipes}.rows(),
 		settingsDirs{b, c.Settings, writes.Inboxes, c.Monitor.Errors}.rows(),
 		pending.rows(),
@@ -89,6 +91,7 @@ func New(c Config) *Tree {
 		maps.Copy(t.rows, rows)
 	}
 	t.rows.serveViews(b, c.Sizing)
+	t.rows.markProducing()
 	return t
 }
 
@@ -104,7 +107,7 @@ func (t *Tree) Restore(dir *Node, name string, d Descriptor) *Node {
 	return nil
 }
 
-// Reopen is Open for a file that the last process had open.
+// Reopen is Open for a file that the last process had open. It goes on whatever the topic's rights have become.
 func (t *Tree) Reopen(ctx context.Context, call Call, n *Node) (File, error) {
 	if n.row.ofEpoch {
 		first, err := t.reader.QueueAt(ctx, n.Queue.Topic, 0)
@@ -115,7 +118,11 @@ func (t *Tree) Reopen(ctx context.Context, call Call, n *Node) (File, error) {
 			return File{}, backend.Errorf(backend.ErrGone, "the topic %s has been deleted", n.Queue.Topic)
 		}
 	}
-	return t.Open(ctx, call, n)
+	if err := t.byRole(call.Caller, n, n.openFor(call)); err != nil {
+		return File{}, err
+	}
+	_ = n.admit(t.access(call.Caller)) // AuthorizeBytes refuses those that cannot go on
+	return n.open(ctx, call)
 }
 
 // Gone returns a node that stands for one which Restore has not found.

@@ -51,18 +51,15 @@ func (t table) serveViews(b backend.Reader, s Sizing) {
 		exact.cache = view.NewCache(s.Handover)
 		exact.stats, _ = lru.New[statKey, pastStat](rememberedStats) // which fails only for a size below 1
 	}
-	for _, plain := range t {
-		for _, r := range []*row{plain, plain.inJSON} {
-			if r == nil || r.selects == nil {
-				continue
-			}
-			if r.unsized || exact.cache == nil {
-				r.view = views{backend: b}.read
-			} else {
-				r.view, r.measure = exact.read, exact.measure
-			}
+	t.each(func(r *row) {
+		switch {
+		case r.selects == nil:
+		case r.unsized || exact.cache == nil:
+			r.view = views{backend: b}.read
+		default:
+			r.view, r.measure = exact.read, exact.measure
 		}
-	}
+	})
 }
 
 var bookmarks = handover.DefineSlot[view.Bookmark]("streams")
@@ -74,16 +71,16 @@ func (v views) read(ctx context.Context, who Caller, n *Node) (Content, error) {
 		return nil, err
 	}
 	if saved, ok := bookmarks.Of(ctx).Get(); ok && v.cache != nil {
-		return stream{v.cache.Resume(n.Path, v.backend, r, saved)}, nil
+		return stream{v.cache.Resume(n.contentName(), n.screen(v.backend), r, saved)}, nil
 	} else if ok {
-		return stream{view.Resume(v.backend, r, saved)}, nil
+		return stream{view.Resume(n.screen(v.backend), r, saved)}, nil
 	}
 	if v.cache != nil {
-		key := statKey{who.PID, n.Path}
+		key := statKey{who.PID, n.contentName()}
 		if last, ok := v.stats.Peek(key); ok && v.stats.Remove(key) && time.Since(last.ended) < statToOpen {
 			view.KeepStart(selection, last.selection)
 		}
-		s, err := v.cache.Stream(ctx, n.Path, selection, r)
+		s, err := v.cache.Stream(ctx, n.contentName(), selection, r)
 		return stream{s}, err
 	}
 	s := view.NewStream(selection, r)
@@ -99,15 +96,15 @@ func (v views) measure(ctx context.Context, who Caller, n *Node) (Content, error
 	if err != nil {
 		return nil, err
 	}
-	s, err := v.cache.Stream(ctx, n.Path, selection, r)
+	s, err := v.cache.Stream(ctx, n.contentName(), selection, r)
 	if errors.Is(err, backend.ErrUnavailable) || errors.Is(err, backend.ErrDenied) {
-		if last := v.cache.Last(n.Path); last != nil {
+		if last := v.cache.Last(n.contentName()); last != nil {
 			return stream{last}, nil
 		}
 	}
 	if err == nil && view.StartMoves(selection) {
 		_, err = s.Size(ctx) // which takes the time
-		v.stats.Add(statKey{who.PID, n.Path}, pastStat{selection, time.Now()})
+		v.stats.Add(statKey{who.PID, n.contentName()}, pastStat{selection, time.Now()})
 	}
 	return stream{s}, err
 }

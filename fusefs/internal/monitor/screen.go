@@ -1,0 +1,37 @@
+package monitor
+
+import (
+	"regexp"
+	"slices"
+
+	"mqfs/fusefs/internal/group"
+	"mqfs/fusefs/internal/inbox"
+	"mqfs/fusefs/internal/rights"
+)
+
+// screen takes out what is about the topics that a user may not read.
+func (st *state) screen(a rights.Access) {
+	if a.ReadsAll() {
+		return
+	}
+	st.lags = slices.DeleteFunc(st.lags, func(s group.Lag) bool { return !a.Reads(s.Topic) })
+	st.waiting = slices.DeleteFunc(st.waiting, func(w inbox.Waiting) bool { return !a.Reads(w.Topic) })
+	st.notes = nil // the mount's own name drafts by their keys
+}
+
+var (
+	// topicOfPath finds the topic that a path lies in, and topicInText any that a sentence names a path in.
+	topicOfPath = regexp.MustCompile(`^(?:json/)?(?:topics|consumequeue|groups/[^/]+)/([^/]+)`)
+	topicInText = regexp.MustCompile(`topics/([\w%|-]+)/`)
+)
+
+// showsTo reports whether a user may see a row. Its path may be a key, and its cause may quote a line.
+func (r errorRow) showsTo(a rights.Access) bool {
+	if r.member != 0 && r.member == a.UID() || a.ReadsAll() {
+		return true
+	}
+	own := topicOfPath.FindStringSubmatch(r.path)
+	return own != nil && !slices.ContainsFunc(append(topicInText.FindAllStringSubmatch(r.why.Cause, -1), own), func(match []string) bool {
+		return rights.Carries(match[1]) || !a.ReadsSince(match[1], r.last.UnixMilli())
+	})
+}
