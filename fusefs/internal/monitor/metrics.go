@@ -30,7 +30,7 @@ func (m *Monitor) Metrics(ctx context.Context, a rights.Access) []byte {
 	for _, errno := range slices.Sorted(maps.Keys(st.refusals)) {
 		e.add(st.refusals[errno], label{"errno", unix.ErrnoName(errno)})
 	}
-	complete := st.exposeGroups(e) && a.ReadsAll()
+	complete := st.exposeGroups(e) && !st.screened
 	complete = exposeWaiting(e, st.waiting) && complete
 	if st.store != nil {
 		exposeStore(e, st.store)
@@ -103,8 +103,9 @@ func exposeWaiting(e *exposition, all []inbox.Waiting) (complete bool) {
 // exposeTopics goes by the queues' offsets, so a read-only mount shows the rates of whoever writes the store.
 func (m *Monitor) exposeTopics(ctx context.Context, e *exposition, a rights.Access) (complete bool) {
 	topics, err := m.Backend.Topics(ctx)
+	all := len(topics)
 	topics = slices.DeleteFunc(slices.Clone(topics), func(topic string) bool { return !a.Reads(topic) })
-	complete = err == nil && len(topics) <= maxSeries
+	complete = err == nil && all == len(topics) && all <= maxSeries
 	held := exposition{mount: e.mount}
 	held.family("topic_messages", "Messages that a topic holds.")
 	e.family("topic_stored_messages_total", "Messages ever stored in a topic, by any writer.")

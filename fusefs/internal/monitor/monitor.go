@@ -39,6 +39,7 @@ type state struct {
 	refusals         map[syscall.Errno]int64
 	lastFault        time.Time
 	notes            []string
+	screened         bool  // some lags or waiting files are hidden from the reader
 	rightsErr        error // why the topics' rights cannot be read
 }
 

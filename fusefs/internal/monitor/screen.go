@@ -14,9 +14,11 @@ func (st *state) screen(a rights.Access) {
 	if a.ReadsAll() {
 		return
 	}
+	all := len(st.lags) + len(st.waiting)
 	st.lags = slices.DeleteFunc(st.lags, func(s group.Lag) bool { return !a.Reads(s.Topic) })
 	st.waiting = slices.DeleteFunc(st.waiting, func(w inbox.Waiting) bool { return !a.Reads(w.Topic) })
-	st.notes = nil // the mount's own name drafts by their keys
+	st.screened = len(st.lags)+len(st.waiting) < all
+	st.notes = nil // they give the paths of drafts, which are keys
 }
 
 var (
