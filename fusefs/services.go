@@ -5,6 +5,7 @@ import (
 	_ "embed"
 	"errors"
 	"os"
+	"time"
 
 	"mqfs/backend"
 	"mqfs/fusefs/internal/group"
@@ -13,6 +14,7 @@ import (
 	"mqfs/fusefs/internal/monitor"
 	"mqfs/fusefs/internal/outbox"
 	"mqfs/fusefs/internal/outbox/ownfiles"
+	"mqfs/fusefs/internal/retain"
 	"mqfs/fusefs/internal/settings"
 	"mqfs/fusefs/internal/tree"
 )
@@ -24,6 +26,7 @@ var readme []byte
 type services struct {
 	tree.Config
 	handover *handover.Log
+	retain   *retain.Service // nil if the back end cannot drop messages
 }
 
 // startServices starts those of a mount at dir. The caller must close or suspend them.
@@ -40,7 +43,7 @@ func startServices(dir string, b backend.Backend, o Options, log *handover.Log) 
 		s.Owner.GID, s.Owner.Shared = *o.Group, true
 	}
 	s.loadRights(o.Log)
-	if s.Settings, err = settings.Open(state, b.ReadOnly() != nil, settings.Defaults(o.Hold, o.Marker)); err != nil {
+	if s.Settings, err = settings.Open(state, b.ReadOnly() != nil, defaultSettings(o)); err != nil {
 		return nil, err
 	}
 	ownState := state
@@ -58,8 +61,7 @@ func startServices(dir string, b backend.Backend, o Options, log *handover.Log) 
 		}
 	}()
 	options := group.Options{
-		Policy: group.Policy{ClaimTimeout: o.ClaimTimeout, RetryDelay: o.RetryDelay, MaxAttempts: o.MaxAttempts},
-		Name:   tree.PendingName, FileName: tree.FileName, Report: s.report, Handover: log,
+		PolicyOf: s.claimPolicy, Name: tree.PendingName, FileName: tree.FileName, Report: s.report, Handover: log,
 	}
 	if state != nil {
 		options.Dir, options.FS = state.Dir, state.Spare
@@ -86,7 +88,24 @@ func startServices(dir string, b backend.Backend, o Options, log *handover.Log) 
 		return nil, errors.Join(err, s.closeIngest())
 	}
 	s.Monitor.Groups = s.Groups
+	if b.Capabilities().Deleter != nil {
+		if s.retain, err = retain.Open(ctx, b, s.Groups, retain.Options{BeforeDrop: s.Ingest.Maintain, Report: s.report}); err != nil {
+			return nil, errors.Join(err, s.closeIngest(), s.Groups.Close())
+		}
+	}
 	return s, nil
+}
+
+func defaultSettings(o Options) settings.Values {
+	v := settings.Defaults(o.Hold, o.Marker)
+	p := group.Policy{ClaimTimeout: o.ClaimTimeout, RetryDelay: o.RetryDelay, MaxAttempts: o.MaxAttempts}.WithDefaults()
+	v.ClaimTimeout, v.MaxAttempts, v.RetryDelays = p.ClaimTimeout, p.MaxAttempts, []time.Duration{p.RetryDelay}
+	return v
+}
+
+func (s *services) claimPolicy(name, topic string, epoch backend.Epoch) group.Policy {
+	v := s.Settings.Values(settings.Scope{Group: name, Topic: topic, Epoch: epoch})
+	return group.Policy{ClaimTimeout: v.ClaimTimeout, MaxAttempts: v.MaxAttempts, RetryDelay: v.RetryDelays[0], LaterDelays: v.RetryDelays[1:]}
 }
 
 // report takes a failure for whose errno no caller waits.
@@ -96,7 +115,11 @@ func (s *services) report(path string, err error) {
 	}
 }
 
+// closeIngest first stops what calls it.
 func (s *services) closeIngest() error {
+	if s.retain != nil {
+		s.retain.Close()
+	}
 	if s.Ingest == nil {
 		return nil
 	}

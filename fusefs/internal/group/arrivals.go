@@ -78,9 +78,7 @@ func (a *Arrivals) list(ctx context.Context) (sub *Subscription, listed []queueS
 	}
 	p := sub.progress
 	err = p.withQueues(ctx, func(infos []backend.QueueInfo) error {
-		if c := front(&p.claims.delayed); c != nil {
-			due = c.deadline
-		}
+		due = p.claims.nextRetry()
 		listed = new(lister).choose(p.queues, infos)
 		return nil
 	})

@@ -3,6 +3,7 @@ package group
 import (
 	"container/list"
 	"io/fs"
+	"iter"
 	"time"
 
 	"mqfs/backend"
@@ -10,14 +11,17 @@ import (
 	"mqfs/layout"
 )
 
+// delayLists is how many attempts can have a retry delay of their own.
+const delayLists = 32
+
 // A claim keeps a message from being pending.
 type claim struct {
-	queue    *queue
-	offset   layout.QueueOffset
-	name     string // while a worker has it
-	deadline time.Time
-	list     *list.List // nil while its message is being copied elsewhere, when it cannot time out
-	element  *list.Element
+	queue   *queue
+	offset  layout.QueueOffset
+	name    string     // while a worker has it
+	since   time.Time  // when it entered its list, or was last touched
+	list    *list.List // nil while its message is being copied elsewhere, when it cannot time out
+	element *list.Element
 }
 
 func (c *claim) ref() Ref { return Ref{c.queue.name, c.offset} }
@@ -43,10 +47,10 @@ type claimTable struct {
 
 	changes int64 // to named
 	named   map[string]*claim
-	// The lists are in order of deadline, because all claims of a list wait equally long.
-	working   list.List // a worker has them
-	delayed   list.List // they wait for their next attempt
-	exhausted list.List // they wait to become dead letters
+	// The lists are in order of deadline under any policy, because all claims of a list wait equally long.
+	working   list.List    // a worker has them
+	delayed   []*list.List // they wait for their next attempt, by how many they have had
+	exhausted list.List    // they wait to become dead letters
 }
 
 func front(l *list.List) *claim {
@@ -57,14 +61,28 @@ func front(l *list.List) *claim {
 }
 
 // needsStep reports whether any claim is in a list.
-func (t *claimTable) needsStep() bool { return t.working.Len()+t.delayed.Len()+t.exhausted.Len() > 0 }
+func (t *claimTable) needsStep() bool {
+	return t.working.Len()+t.exhausted.Len() > 0 || !t.nextRetry().IsZero()
+}
 
-func (t *claimTable) enqueue(c *claim, to *list.List, deadline time.Time) {
+// nextRetry returns when the first delayed message is due, or zero.
+func (t *claimTable) nextRetry() (due time.Time) {
+	for n, l := range t.delayed {
+		if c := front(l); c != nil {
+			if at := c.since.Add(t.policy.delayAfter(n)); due.IsZero() || at.Before(due) {
+				due = at
+			}
+		}
+	}
+	return due
+}
+
+func (t *claimTable) enqueue(c *claim, to *list.List, since time.Time) {
 	if c.list == nil {
 		t.schedule()
 	}
 	c.pause()
-	c.list, c.element, c.deadline = to, to.PushBack(c), deadline
+	c.list, c.element, c.since = to, to.PushBack(c), since
 	t.keep(c)
 }
 
@@ -97,9 +115,7 @@ func (t *claimTable) rename(c *claim, name string) {
 // touch starts a claim's timeout anew.
 func (t *claimTable) touch(c *claim) { t.work(c, t.now()) }
 
-func (t *claimTable) work(c *claim, from time.Time) {
-	t.enqueue(c, &t.working, from.Add(t.policy.ClaimTimeout))
-}
+func (t *claimTable) work(c *claim, from time.Time) { t.enqueue(c, &t.working, from) }
 
 // remove ends a claim without making its message pending.
 func (t *claimTable) remove(c *claim) {
@@ -133,21 +149,53 @@ func (t *claimTable) fail(c *claim, at time.Time) {
 
 // delay keeps a message back for the retry delay.
 func (t *claimTable) delay(c *claim, from time.Time) {
-	t.enqueue(c, &t.delayed, from.Add(t.policy.RetryDelay))
+	n := min(max(c.queue.attempts[c.offset].Attempts, 1), delayLists) - 1
+	for len(t.delayed) <= n {
+		t.delayed = append(t.delayed, list.New())
+	}
+	t.enqueue(c, t.delayed[n], from)
 	t.wake(c.queue, span{}) // so that they wait anew, until this deadline
 }
 
 // expire fails the claims that have timed out, and releases those whose delay is over.
 func (t *claimTable) expire() {
-	if t.working.Len()+t.delayed.Len() == 0 {
+	if !t.needsStep() {
 		return
 	}
 	now := t.now()
-	for c := front(&t.working); c != nil && !c.deadline.After(now); c = front(&t.working) {
-		t.fail(c, c.deadline)
+	for c := range overdue(&t.working, t.policy.ClaimTimeout, now) {
+		t.fail(c, c.since.Add(t.policy.ClaimTimeout))
 	}
-	for c := front(&t.delayed); c != nil && !c.deadline.After(now); c = front(&t.delayed) {
-		t.release(c)
+	for n, l := range t.delayed {
+		for c := range overdue(l, t.policy.delayAfter(n), now) {
+			t.release(c)
+		}
+	}
+}
+
+// overdue yields the claims that have been in a list for that long. The caller must take each out.
+func overdue(l *list.List, wait time.Duration, now time.Time) iter.Seq[*claim] {
+	return func(yield func(*claim) bool) {
+		for c := front(l); c != nil && now.Sub(c.since) >= wait && yield(c); {
+			c = front(l)
+		}
+	}
+}
+
+// setPolicy applies a new policy to the claims that there are.
+func (t *claimTable) setPolicy(policy Policy) {
+	t.policy = policy
+	now := t.now()
+	for c := range overdue(&t.working, policy.ClaimTimeout, now) {
+		t.fail(c, now) // not at its new deadline, which may lie before those that have failed already
+	}
+	for _, l := range t.delayed {
+		for e := l.Front(); e != nil; {
+			c := e.Value.(*claim)
+			if e = e.Next(); t.isExhausted(c.queue, c.offset) {
+				t.fail(c, now)
+			}
+		}
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"slices"
 	"sync"
 	"time"
 
@@ -49,6 +50,7 @@ type Feed struct {
 	nextQueue int
 	queueID   uint64    // that of the held messages' queue, for a successor
 	stalled   time.Time // when some queue could not be read, if so at the last try
+	deletions uint64    // the back end's count when the held messages were last checked
 	batch     backend.Batch
 	account   budget.Account
 
@@ -140,6 +142,9 @@ func (f *Feed) try(ctx context.Context, dst []byte, off int64, mayWait bool) (n 
 			p.feeds.reading++
 		}
 		f.acknowledgeTo(off)
+		if err := f.withdrawDeleted(ctx, off); err != nil {
+			return err
+		}
 		if err := f.restoreText(turn, off); err != nil || len(f.held) > 0 {
 			return err
 		}
@@ -179,10 +184,30 @@ func (f *Feed) acknowledgeTo(off int64) {
 		}
 		f.held, f.start = append(f.held[:0], f.held[n:]...), end
 	}
-	// A message that the reader has not begun is withdrawn if it has been deleted, or the group moved.
-	if len(f.held) > 0 && off == f.start && (f.held[0].queue.dropped || f.held[0].offset < f.held[0].queue.offset) {
-		f.releaseHeld()
+}
+
+// withdrawDeleted gives back the messages that the reader has not begun, from the first that has been deleted or moved past.
+func (f *Feed) withdrawDeleted(ctx context.Context, off int64) error {
+	if len(f.held) == 0 {
+		return nil
 	}
+	p := f.progress
+	if deletions := p.source.Deletions(); deletions != f.deletions && !p.networked {
+		if _, _, err := p.queueOf(ctx, f.held[0].ref()); err != nil {
+			return err
+		}
+		f.deletions = deletions
+	}
+	gone := func(h heldMessage) bool { return h.queue.dropped || h.queue.isAcked(h.offset) }
+	if off == f.start && gone(f.held[0]) {
+		f.releaseHeld()
+	} else if last := slices.IndexFunc(f.held[1:], gone); last >= 0 {
+		eachRun(f.held[last+1:], p.release)
+		end := f.held[last].end
+		f.held, f.given = f.held[:last+1], min(f.given, end)
+		f.text = f.text[:min(max(end-f.textAt, 0), int64(len(f.text)))]
+	}
+	return nil
 }
 
 func (f *Feed) releaseHeld() {

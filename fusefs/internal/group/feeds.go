@@ -35,8 +35,8 @@ func (f *Feed) waiter(ctx context.Context, seen []backend.QueueInfo) func() erro
 	stop := func() bool { return false }
 	if rest := stallRest - time.Since(f.stalled); rest > 0 {
 		stop = time.AfterFunc(rest, wake).Stop
-	} else if c := front(&p.claims.delayed); c != nil {
-		stop = time.AfterFunc(c.deadline.Sub(p.now()), wake).Stop
+	} else if due := p.claims.nextRetry(); !due.IsZero() {
+		stop = time.AfterFunc(due.Sub(p.now()), wake).Stop
 	}
 	return func() error {
 		err := p.source.Wait(waiting, seen)

@@ -138,12 +138,11 @@ func (p *progress) idOf(q *queue) uint64 {
 // keep records a claim that has been put in a list, or renamed. That one is exhausted follows from the journal.
 func (t *claimTable) keep(c *claim) {
 	switch c.list {
-	case &t.working:
-		t.kept.Put(c.key(), claimState{c.name, c.deadline.Add(-t.policy.ClaimTimeout)})
-	case &t.delayed:
-		t.kept.Put(c.key(), claimState{"", c.deadline.Add(-t.policy.RetryDelay)})
+	case nil:
 	case &t.exhausted:
 		t.kept.Delete(c.key())
+	default:
+		t.kept.Put(c.key(), claimState{c.name, c.since})
 	}
 }
 

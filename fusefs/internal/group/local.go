@@ -103,6 +103,7 @@ func (c *local) save(ctx context.Context, saves []*save) error {
 		if err := sv.write(); err != nil {
 			return err
 		}
+		c.subs.consumption.Note(sv.position.Topic)
 	}
 	return c.journal.Sync()
 }

@@ -17,11 +17,32 @@ type Policy struct {
 	ClaimTimeout time.Duration // five minutes
 	RetryDelay   time.Duration // ten seconds
 	MaxAttempts  int           // 16
+	// LaterDelays follow the second attempt and the later ones, in place of RetryDelay. The last repeats.
+	LaterDelays []time.Duration
+}
+
+// WithDefaults returns the policy with every field in force. A RetryDelay of 0 then means no delay.
+func (p Policy) WithDefaults() Policy {
+	p.ClaimTimeout = cmp.Or(p.ClaimTimeout, 5*time.Minute)
+	p.RetryDelay = max(cmp.Or(p.RetryDelay, 10*time.Second), 0)
+	p.MaxAttempts = cmp.Or(p.MaxAttempts, 16)
+	return p
+}
+
+// delayAfter returns the retry delay that follows the nth attempt, counted from 0.
+func (p Policy) delayAfter(n int) time.Duration {
+	if n = min(n, len(p.LaterDelays)); n > 0 {
+		return p.LaterDelays[n-1]
+	}
+	return p.RetryDelay
 }
 
 // Options configures a Service.
 type Options struct {
 	Policy
+	// PolicyOf, if set, gives each subscription a policy of its own, with every field in force. It must not wait.
+	// It is asked when the subscription is loaded, and at UpdatePolicy.
+	PolicyOf func(group, topic string, epoch backend.Epoch) Policy
 	// Dir is the state directory, and FS reaches it even when the disk is full.
 	// Over a read-only back end it is only read, and may be missing or empty.
 	Dir string
@@ -43,9 +64,9 @@ type Options struct {
 }
 
 func (o Options) withDefaults() Options {
-	o.ClaimTimeout = cmp.Or(o.ClaimTimeout, 5*time.Minute)
-	o.RetryDelay = max(cmp.Or(o.RetryDelay, 10*time.Second), 0)
-	o.MaxAttempts = cmp.Or(o.MaxAttempts, 16)
+	if all := o.WithDefaults(); o.PolicyOf == nil {
+		o.PolicyOf = func(string, string, backend.Epoch) Policy { return all }
+	}
 	if o.LockTopic == nil {
 		o.LockTopic = func(string) func() { return func() {} }
 	}

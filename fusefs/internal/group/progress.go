@@ -126,6 +126,7 @@ func (p *progress) update(info backend.QueueInfo) (*queue, error) {
 		// Saving waits for a real acknowledgement, so that until then a restart finds the loss too.
 		p.skipTo(q, info.First)
 	}
+	p.skipGaps(q, info)
 	return q, nil
 }
 
@@ -203,9 +204,12 @@ func (p *progress) finishOr(c *claim, failure error, undo func()) {
 
 // release makes a span that a feed held pending again.
 func (p *progress) release(q *queue, s span) {
-	if !q.dropped {
-		q.notPending.remove(s)
-		p.wake(q, s)
+	if q.dropped {
+		return
+	}
+	for rest := range q.acked.gaps(s) { // some may have been erased meanwhile
+		q.notPending.remove(rest)
+		p.wake(q, rest)
 	}
 }
 

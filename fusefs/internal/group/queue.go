@@ -20,6 +20,8 @@ type queue struct {
 	notPending spanSet            // acked, and what claims and feeds hold
 	claims     map[layout.QueueOffset]*claim
 
+	losses int64 // the back end's count when its gaps were last looked at
+
 	end     layout.QueueOffset // the next offset, as it was when loaded, or at endSeen
 	endSeen time.Time          // only a networked back end's answers are kept
 }

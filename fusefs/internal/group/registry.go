@@ -25,11 +25,12 @@ func (id subID) matches(pattern subID) bool {
 
 // A registry builds subscriptions, and holds those that have been loaded.
 type registry struct {
-	backend  backend.Backend
-	table    rowTable
-	options  Options
-	messages messageReader // each subscription has a copy, with its epoch
-	listings *listings
+	backend     backend.Backend
+	table       rowTable
+	options     Options
+	messages    messageReader // each subscription has a copy, with its epoch
+	listings    *listings
+	consumption *Consumption
 
 	mu        sync.Mutex
 	groups    map[string]loadedGroup
@@ -114,11 +115,14 @@ func (r *registry) add(id subID, saved stored) *Subscription {
 		now: o.Now, report: func(err error) { o.Report(id.path(), err) }, schedule: func() {},
 		listings: r.listings, keptAcks: ackStates.In(o.Handover), keptIDs: queueIDs.In(o.Handover),
 	}
-	p.claims = claimTable{policy: o.Policy, now: o.Now, wake: p.wake, schedule: func() { p.schedule() }, kept: claimStates.In(o.Handover)}
+	p.claims = claimTable{policy: o.PolicyOf(id.group, id.topic, saved.Epoch), now: o.Now, wake: p.wake, schedule: func() { p.schedule() }, kept: claimStates.In(o.Handover)}
 	for _, info := range saved.queues {
 		p.addQueue(info.Queue, saved.Offsets[info.Queue]).end = info.Next
 	}
-	sub := &Subscription{messageReader: &messages, progress: p, deadLetters: &deadLetterWriter{b, p, &messages, o.LockTopic}, readOnly: b.ReadOnly}
+	sub := &Subscription{
+		messageReader: &messages, progress: p, deadLetters: &deadLetterWriter{b, p, &messages, o.LockTopic},
+		readOnly: b.ReadOnly, consumption: r.consumption,
+	}
 	group.topics[id.topic] = sub
 	return sub
 }

@@ -11,7 +11,7 @@
 //   - A committer keeps subscriptions and the back end's offsets in step. It is local, leased or read-only.
 //   - A permit is the part of a committer that belongs to one subscription.
 //
-// Lock order: local.saveMu, lease.mu or readOnly.mu; then registry.mu, Feed.mu, progress.mu; then worklist.mu or listings.mu.
+// Lock order: Consumption.rewindMu; then local.saveMu, lease.mu or readOnly.mu; then registry.mu, Feed.mu, progress.mu; then worklist.mu or listings.mu.
 package group
 
 import (
@@ -29,6 +29,8 @@ const stepEvery = 250 * time.Millisecond
 
 // Service runs the consumer groups of one back end. Its methods may run concurrently.
 type Service struct {
+	Consumption *Consumption
+
 	backend   backend.Backend
 	now       func() time.Time
 	journal   *ackJournal
@@ -44,6 +46,7 @@ func Open(ctx context.Context, b backend.Backend, o Options) (_ *Service, err er
 	o = o.withDefaults()
 	writable := b.ReadOnly() == nil
 	s := &Service{backend: b, now: o.Now, journal: &ackJournal{rowTable: noTable{}}}
+	s.Consumption = &Consumption{service: s}
 	var rows map[subID][]row
 	if writable {
 		if s.journal, rows, err = openJournal(o); err != nil {
@@ -52,7 +55,7 @@ func Open(ctx context.Context, b backend.Backend, o Options) (_ *Service, err er
 	}
 	s.subs = &registry{
 		backend: b, table: s.journal, options: o, messages: newMessageReader(b, o), listings: newListings(o.Handover),
-		unloaded: rows, inherited: inheritances(o.Handover),
+		unloaded: rows, inherited: inheritances(o.Handover), consumption: s.Consumption,
 	}
 
 	switch leases := b.Capabilities().Leases; {
@@ -117,6 +120,24 @@ func (s *Service) Subscription(ctx context.Context, group, topic string) (*Subsc
 	return s.subs.find(ctx, subID{group, topic}, s.committer)
 }
 
+// UpdatePolicy asks Options.PolicyOf about a subscription again. The answer holds for its present claims too.
+func (s *Service) UpdatePolicy(ctx context.Context, group, topic string) error {
+	sub, err := s.Subscription(ctx, group, topic)
+	if err != nil {
+		return err
+	}
+	p := sub.progress
+	return p.locked(func() error {
+		if p.claims.setPolicy(s.subs.options.PolicyOf(group, topic, p.epoch)); sub.permit.use() == nil { // or taking the lease will
+			p.claimExhausted()
+		}
+		for _, q := range p.queues {
+			p.wake(q, span{}) // the next retry may be sooner
+		}
+		return nil
+	})
+}
+
 // Exists returns backend.ErrNotFound unless there is such a group. It asks the back end only if the group is not in use.
 func (s *Service) Exists(ctx context.Context, group string) error {
 	return s.committer.hasGroup(ctx, group)
@@ -127,6 +148,7 @@ func (s *Service) Subscribe(ctx context.Context, group, topic string) error {
 	if err := s.backend.ReadOnly(); err != nil {
 		return err
 	}
+	defer s.Consumption.rewinding(topic)()
 	return s.committer.create(ctx, subID{group, topic}, func() error {
 		// Progress must not be undone, even that of a caller or mount that has only just subscribed.
 		if _, err := s.Subscription(ctx, group, topic); !errors.Is(err, backend.ErrNotFound) {
@@ -150,11 +172,15 @@ func (s *Service) Subscribe(ctx context.Context, group, topic string) error {
 
 // Unsubscribe ends a subscription, whatever it has pending or claimed.
 func (s *Service) Unsubscribe(ctx context.Context, group, topic string) error {
+	defer s.Consumption.Note(topic) // the others may have acknowledged more
 	return s.remove(ctx, subID{group, topic}, func() error { return s.backend.Unsubscribe(ctx, group, topic) })
 }
 
 // Delete deletes a group with its subscriptions. Its dead letters stay.
 func (s *Service) Delete(ctx context.Context, group string) error {
+	for sub := range s.subs.loaded(subID{group: group}) { // Consumption has loaded those that hold messages back
+		defer s.Consumption.Note(sub.progress.id.topic)
+	}
 	return s.remove(ctx, subID{group: group}, func() error { return s.backend.DeleteGroup(ctx, group) })
 }
 

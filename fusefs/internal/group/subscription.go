@@ -28,6 +28,7 @@ type Subscription struct {
 	deadLetters *deadLetterWriter
 	lister      lister // under progress.mu
 	readOnly    func() error
+	consumption *Consumption
 }
 
 // Epoch identifies the topic, so that a new topic of the same name is not mistaken for it.
@@ -71,6 +72,7 @@ func (sub *Subscription) Move(ctx context.Context, to map[backend.Queue]layout.Q
 		return err
 	}
 	p := sub.progress
+	defer sub.consumption.rewinding(p.id.topic)()
 	return sub.permit.exclusively(ctx, func() error {
 		return p.withQueues(ctx, func(infos []backend.QueueInfo) error {
 			var changes []backend.Change
@@ -208,7 +210,7 @@ func (sub *Subscription) Claims(ctx context.Context) (names []string, err error)
 // Claimed returns the message that is claimed under a name, and when the claim was made or last touched.
 func (sub *Subscription) Claimed(ctx context.Context, name string) (m Ref, touched time.Time, err error) {
 	err = sub.onClaim(ctx, name, func(c *claim) error {
-		m, touched = c.ref(), c.deadline.Add(-sub.progress.claims.policy.ClaimTimeout)
+		m, touched = c.ref(), c.since
 		return nil
 	})
 	return m, touched, err

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -34,9 +35,14 @@ type Values struct {
 
 	// These say which moves in a subscription's outbox acknowledge a message, and which make it a dead letter.
 	DoneFolders, DoneSuffixes, FailedFolders []string
+
+	// These say what becomes of a message that a subscription's worker does not finish.
+	ClaimTimeout time.Duration
+	MaxAttempts  int
+	RetryDelays  []time.Duration // one for each attempt, of which the last repeats
 }
 
-// Defaults returns the values of a mount with these flags.
+// Defaults returns the values of a mount with these flags, but for those of claims.
 func Defaults(hold []string, marker string) Values {
 	return Values{
 		Hold: hold, Marker: marker,
@@ -58,6 +64,9 @@ var all = []setting{
 	{name: "quiet", parse: parseQuiet, format: func(v *Values) string { return age.Format(v.Quiet) }},
 	{name: "hold", parse: parseHold, format: func(v *Values) string { return joinPatterns(v.Hold) }},
 	{name: "marker", parse: parseMarker, format: func(v *Values) string { return joinWords([]string{v.Marker}) }},
+	{name: "claim-timeout", ofSubscription: true, parse: parseClaimTimeout, format: func(v *Values) string { return age.Format(v.ClaimTimeout) }},
+	{name: MaxAttempts, ofSubscription: true, parse: parseMaxAttempts, format: func(v *Values) string { return strconv.Itoa(v.MaxAttempts) }},
+	{name: "retry-delay", ofSubscription: true, parse: parseRetryDelays, format: formatRetryDelays},
 	nameList("done-folders", checkFolder, func(v *Values) *[]string { return &v.DoneFolders }),
 	nameList("done-suffixes", checkSuffix, func(v *Values) *[]string { return &v.DoneSuffixes }),
 	nameList("failed-folders", checkFolder, func(v *Values) *[]string { return &v.FailedFolders }),

@@ -141,12 +141,39 @@ func (s *Store) Saved(scope Scope, name string) string {
 	return Default
 }
 
-// Set gives one of the Names the value in a file's bytes, or returns backend.ErrInvalid. It is durable after Sync.
-func (s *Store) Set(scope Scope, name string, file []byte) error {
+// decode returns the text in a setting's file.
+func decode(name string, file []byte) (string, error) {
 	decoded, _, _ := transform.Bytes(unicode.BOMOverride(unicode.UTF8.NewDecoder()), file) // it replaces what it cannot decode
 	text := trim(string(decoded))
 	if strings.ContainsRune(text, utf8.RuneError) || strings.ContainsRune(text, 0) {
-		return backend.Errorf(backend.ErrInvalid, "the value of %s is not UTF-8 text", name)
+		return "", backend.Errorf(backend.ErrInvalid, "the value of %s is not UTF-8 text", name)
+	}
+	return text, nil
+}
+
+// invalid returns nil without a cause.
+func invalid(name, text string, cause error) error {
+	if cause == nil {
+		return nil
+	}
+	return backend.Errorf(backend.ErrInvalid, "%.80q is no value for %s: %w", text, name, cause)
+}
+
+// Check returns the backend.ErrInvalid that Set would for a value by itself.
+func (*Store) Check(name string, file []byte) error {
+	text, err := decode(name, file)
+	if err != nil || isWord(text, Default) {
+		return err
+	}
+	setting, _ := find(name)
+	return invalid(name, text, setting.parse(text, new(Values)))
+}
+
+// Set gives one of the Names the value in a file's bytes, or returns backend.ErrInvalid. It is durable after Sync.
+func (s *Store) Set(scope Scope, name string, file []byte) error {
+	text, err := decode(name, file)
+	if err != nil {
+		return err
 	}
 	s.writeMu.Lock()
 	defer s.writeMu.Unlock()
@@ -154,8 +181,7 @@ func (s *Store) Set(scope Scope, name string, file []byte) error {
 	r := row{scope.Epoch, map[string]string{}}
 	maps.Copy(r.Texts, old.Texts)
 	setting, _ := find(name)
-	var err error
-	if strings.EqualFold(text, Default) {
+	if isWord(text, Default) {
 		delete(r.Texts, name)
 	} else {
 		r.Texts[name], err = text, setting.parse(text, new(Values))
@@ -165,7 +191,7 @@ func (s *Store) Set(scope Scope, name string, file []byte) error {
 		err = e.values.check()
 	}
 	if err != nil {
-		return backend.Errorf(backend.ErrInvalid, "%.80q is no value for %s: %w", text, name, err)
+		return invalid(name, text, err)
 	}
 	if maps.Equal(r.Texts, old.Texts) {
 		return nil

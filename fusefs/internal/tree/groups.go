@@ -42,7 +42,7 @@ func (a groups) rows() table {
 			mode: modeDir, hint: hintPending, remove: a.unsubscribe,
 			fixed: slices.Concat(fixed("", "offset", "lag", "pending", "claimed", "outbox"), fixed("subscription/", "settings")), unlisted: fixed("", "consume", "follow"),
 		},
-		"offset":  snapshot(row{ofEpoch: true, membersRemove: true, remove: a.wipes.begin, write: inSubscription(a.service, a.openOffset)}, inSubscription(a.service, offsetText)),
+		"offset":  snapshot(row{ofEpoch: true, membersRemove: true, remove: a.wipes.begin, open: a.openOffset, setAttr: ignoreAttrs}, inSubscription(a.service, offsetText)),
 		"lag":     snapshot(row{membersRemove: true, remove: a.wipes.begin, hint: "to move the group, write to its offset"}, inSubscription(a.service, lagText)),
 		"consume": feed,
 		"follow":  feed,
@@ -101,7 +101,10 @@ func (a groups) lookupSubscription(ctx context.Context, _, n *Node) error {
 	return err
 }
 
-func (a groups) subscribe(ctx context.Context, _ Call, dir *Node, topic string) error {
+func (a groups) subscribe(ctx context.Context, call Call, dir *Node, topic string) error {
+	if err := mayPlaceGroup(a.backend, call.Caller, topic); err != nil {
+		return err
+	}
 	// A crash, or another user of a cluster, may have ended an earlier subscription and left what it had here.
 	_, err := a.service.Subscription(ctx, dir.Group, topic)
 	if errors.Is(err, backend.ErrNotFound) {
@@ -140,9 +143,17 @@ func (e extras) forget(matches func(settings.Scope) bool) error {
 	return errors.Join(e.settings.Forget(matches), e.outboxes.Forget(func(r ownfiles.Root) bool { return matches(settings.Scope(r)) }))
 }
 
-func (a groups) openOffset(ctx context.Context, sub *group.Subscription, n *Node) (Writer, error) {
-	w, err := a.writeOffset(ctx, sub, n)
-	return unpinning{w, func() { a.extras.outboxes.Unpin(n.outboxRoot()) }}, err
+func (a groups) openOffset(ctx context.Context, call Call, n *Node) (f File, err error) {
+	if f.Content, err = n.readIfAsked(ctx, call); err != nil || call.OnlyReads() {
+		return f, err
+	}
+	sub, err := a.service.Subscription(ctx, n.Group, n.Queue.Topic)
+	if err != nil {
+		return f, err
+	}
+	w, err := a.writeOffset(ctx, call.Caller, sub, n)
+	f.Writer = unpinning{w, func() { a.extras.outboxes.Unpin(n.outboxRoot()) }}
+	return f, err
 }
 
 // unpinning is the Writer of offset, which tells the outbox when the group may have moved.

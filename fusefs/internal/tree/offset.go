@@ -97,6 +97,7 @@ type offsetWriter struct {
 	backend backend.Reader
 	sub     *group.Subscription
 	topic   string
+	opener  Caller
 
 	mu      sync.Mutex
 	lines   int
@@ -129,8 +130,14 @@ func (w *offsetWriter) keep() {
 	w.kept.Put(s)
 }
 
-func (a groups) writeOffset(ctx context.Context, sub *group.Subscription, n *Node) (Writer, error) {
-	w := &offsetWriter{backend: a.backend, sub: sub, topic: n.Queue.Topic, to: map[backend.Queue]layout.QueueOffset{}, kept: offsetStates.Of(ctx)}
+func (a groups) writeOffset(ctx context.Context, who Caller, sub *group.Subscription, n *Node) (Writer, error) {
+	if err := mayPlaceGroup(a.backend, who, n.Queue.Topic); err != nil {
+		return nil, err
+	}
+	w := &offsetWriter{
+		backend: a.backend, sub: sub, topic: n.Queue.Topic, opener: who,
+		to: map[backend.Queue]layout.QueueOffset{}, kept: offsetStates.Of(ctx),
+	}
 	if s, ok := w.kept.Get(); ok {
 		w.lines, w.tail, w.applied, w.lastWrite = s.Lines, bytes.Clone(s.Tail), s.Applied, s.LastWrite
 		if maps.Copy(w.to, s.To); s.Refusal != nil {
@@ -234,6 +241,9 @@ func (w *offsetWriter) Flush(ctx context.Context) error {
 		return err
 	}
 	defer w.keep()
+	if w.err = mayPlaceGroup(w.backend, w.opener, w.topic); w.err != nil { // the policy may be newer than the open
+		return w.err
+	}
 	if w.err = w.sub.Move(ctx, to); w.err == nil {
 		clear(w.to)
 		w.applied = len(moveWords(string(w.tail))) > 0

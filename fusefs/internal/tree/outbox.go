@@ -165,7 +165,7 @@ func (a outboxes) mkdir(ctx context.Context, call Call, dir *Node, name string) 
 }
 
 func (a outboxes) remove(ctx context.Context, who Caller, n *Node) error {
-	if err := a.wipes.check(who, n); err != nil {
+	if err := a.wipes.check(who, n); err != nil || a.spares(who, n) {
 		return err
 	}
 	b, err := a.box(ctx, n)

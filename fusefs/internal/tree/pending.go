@@ -138,7 +138,7 @@ func (a pending) read(ctx context.Context, sub *group.Subscription, n *Node) (Co
 }
 
 func (a pending) acknowledge(ctx context.Context, who Caller, n *Node) error {
-	if err := a.wipes.check(who, n); err != nil {
+	if err := a.wipes.check(who, n); err != nil || a.spares(who, n) {
 		return err
 	}
 	return a.on(ctx, n, func(sub *group.Subscription) error {

@@ -2,16 +2,12 @@ package tree
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"regexp"
-	"sync"
 	"syscall"
 
 	"mqfs/backend"
-	"mqfs/fusefs/internal/handover"
+	"mqfs/fusefs/internal/group"
 	"mqfs/fusefs/internal/inbox"
 	"mqfs/fusefs/internal/monitor"
 	"mqfs/fusefs/internal/refusal"
@@ -27,10 +23,12 @@ const (
 
 // settingsDirs is the area of the settings/ of topics and subscriptions.
 type settingsDirs struct {
-	backend backend.Backend
-	store   *settings.Store
-	inboxes *inbox.Set
-	errors  *monitor.ErrorLog
+	backend  backend.Backend
+	store    *settings.Store
+	policies settings.Policies
+	groups   *group.Service
+	inboxes  *inbox.Set
+	errors   *monitor.ErrorLog
 }
 
 func (a settingsDirs) rows() table {
@@ -41,12 +39,23 @@ func (a settingsDirs) rows() table {
 		}
 		return r
 	}
+	ofTopic := dir(false)
+	for _, name := range settings.PolicyNames() {
+		if c := (Child{Name: name, kind: kindSetting}); a.backend.Capabilities().Policies != nil {
+			ofTopic.fixed = append(ofTopic.fixed, c)
+		} else { // they only say why they cannot be used, which must not fail a copy of the others
+			ofTopic.unlisted = append(ofTopic.unlisted, c)
+		}
+	}
 	file := row{hint: hintSetting, ofEpoch: true, ownerWrites: true, remove: ignore, open: a.open, setAttr: a.setAttr}
 	return table{
-		"topic/settings":        dir(false),
+		"topic/settings":        ofTopic,
 		"subscription/settings": dir(true),
 		kindSetting: snapshot(file, func(_ context.Context, n *Node) ([]byte, error) {
-			return []byte(a.store.Text(n.settingsScope(), n.Name)), nil
+			if err := a.checkOffered(n); err != nil {
+				return nil, err
+			}
+			return a.text(n), nil
 		}),
 	}
 }
@@ -55,18 +64,64 @@ func (s Scope) settingsScope() settings.Scope {
 	return settings.Scope{Group: s.Group, Topic: s.Queue.Topic, Epoch: s.Epoch}
 }
 
+// valueStore is a settings.Store or settings.Policies.
+type valueStore interface {
+	Text(scope settings.Scope, name string) string
+	Saved(scope settings.Scope, name string) string
+	Check(name string, file []byte) error
+}
+
+func (a settingsDirs) storeOf(n *Node) valueStore {
+	if settings.IsPolicy(n.Name) {
+		return a.policies
+	}
+	return a.store
+}
+
+func (a settingsDirs) text(n *Node) []byte {
+	return []byte(a.storeOf(n).Text(n.settingsScope(), n.Name))
+}
+
+func (a settingsDirs) checkOffered(n *Node) error {
+	if settings.IsPolicy(n.Name) && a.backend.Capabilities().Policies == nil {
+		return refusal.New(syscall.ENOTSUP, "the brokers of a cluster delete by their own settings, which are alike for all topics",
+			"set fileReservedTime in each broker's broker.conf")
+	}
+	return nil
+}
+
+// isFinal reports whether a setting does what cannot be undone, so that no part of a value may come into force.
+func isFinal(n *Node) bool { return settings.IsPolicy(n.Name) || n.Name == settings.MaxAttempts }
+
+// checkCut keeps a truncation from making 1 byte of 10GB.
+func checkCut(n *Node, file []byte, size int64) error {
+	if isFinal(n) && size > 0 && size < int64(len(bytes.TrimRight(file, " \t\r\n"))) {
+		return refusal.New(syscall.EINVAL, "cutting "+n.Name+" short would make another value of it", "write the whole value")
+	}
+	return nil
+}
+
+// readIfAsked returns a snapshot's content, unless the open is only for writing.
+func (n *Node) readIfAsked(ctx context.Context, call Call) (Content, error) {
+	if call.Flags&syscall.O_ACCMODE == syscall.O_WRONLY {
+		return nil, nil
+	}
+	return n.row.read(ctx, n)
+}
+
 func (a settingsDirs) open(ctx context.Context, call Call, n *Node) (f File, err error) {
-	if call.Flags&syscall.O_ACCMODE != syscall.O_WRONLY {
-		if f.Content, err = n.row.read(ctx, n); err != nil || call.OnlyReads() {
-			return f, err
-		}
+	if err := a.checkOffered(n); err != nil {
+		return f, err
+	}
+	if f.Content, err = n.readIfAsked(ctx, call); err != nil || call.OnlyReads() {
+		return f, err
 	}
 	w := &settingWriter{settingsDirs: a, node: n, kept: settingStates.Of(ctx)}
 	var resumed bool
 	if w.state, resumed = w.kept.Get(); !resumed {
 		w.state = settingState{Changed: call.Flags&syscall.O_TRUNC != 0}
 		if !w.state.Changed {
-			w.state.File = []byte(a.store.Text(n.settingsScope(), n.Name))
+			w.state.File = a.text(n)
 		}
 		w.kept.Put(w.state)
 	}
@@ -80,166 +135,60 @@ func (a settingsDirs) setAttr(ctx context.Context, _ Caller, n *Node, change Att
 		return nil
 	}
 	if w, ok := change.Through.(*settingWriter); ok {
-		w.truncate(*change.Size)
-		return nil
+		return w.truncate(ctx, *change.Size)
 	}
-	text := a.store.Text(n.settingsScope(), n.Name)
-	if err := a.set(ctx, n, []byte(text[:min(int64(len(text)), *change.Size)])); err != nil {
+	if err := a.checkOffered(n); err != nil {
+		return err
+	}
+	text := a.text(n)
+	if err := checkCut(n, text, *change.Size); err != nil {
+		return err
+	}
+	if err := a.set(ctx, n, text[:min(int64(len(text)), *change.Size)]); err != nil {
 		return err
 	}
 	return a.store.Sync()
 }
 
-// set keeps a file that has outlived its topic or subscription from changing a later one.
-func (a settingsDirs) set(ctx context.Context, n *Node, file []byte) error {
+// checkOwner keeps a file that has outlived its topic or subscription from changing a later one.
+func (a settingsDirs) checkOwner(ctx context.Context, n *Node) error {
 	first, err := a.backend.QueueAt(ctx, n.Queue.Topic, 0)
 	if err == nil && n.Group != "" {
 		_, err = a.backend.Subscription(ctx, n.Group, n.Queue.Topic)
 	}
 	if errors.Is(err, backend.ErrNotFound) || err == nil && first.Epoch != n.Epoch {
 		return backend.Errorf(backend.ErrGone, "what this setting belongs to has been deleted")
-	} else if err != nil {
+	}
+	return err
+}
+
+// set puts a user's file in force.
+func (a settingsDirs) set(ctx context.Context, n *Node, file []byte) error {
+	if a.policies.IsInherited(n.settingsScope(), n.Name, file) {
+		file = []byte(settings.Default)
+		a.errors.Notice(n.Path, "that age is what a topic without a retention shows, so this one follows the mount's --retention",
+			"to give it that age for good, spell it another way, as in 3d or 72h0m for 72h")
+	}
+	return a.put(ctx, n, file)
+}
+
+func (a settingsDirs) put(ctx context.Context, n *Node, file []byte) error {
+	if err := a.checkOwner(ctx, n); err != nil {
 		return err
+	}
+	if settings.IsPolicy(n.Name) {
+		defer a.groups.Consumption.Note(n.Queue.Topic)
+		return a.policies.Set(ctx, n.settingsScope(), n.Name, file)
 	}
 	if err := a.store.Set(n.settingsScope(), n.Name, file); err != nil {
 		return err
 	}
-	if n.Group == "" { // a shorter quiet has ended some rests, and the next command should see those messages
-		a.inboxes.PublishRested()
+	if n.Group != "" {
+		return a.groups.UpdatePolicy(ctx, n.Group, n.Queue.Topic)
 	}
+	a.inboxes.PublishRested() // a shorter quiet has ended some rests, and the next command should see those messages
 	return nil
 }
-
-// settingState is a settingWriter between two calls.
-type settingState struct {
-	File      []byte // as it would be on a disk
-	Applied   bool   // this open has changed the setting
-	Before    string // what it was until then
-	Changed   bool   // File is not in force yet
-	Refusal   *refusal.Error
-	LastWrite uint64
-}
-
-var settingStates = handover.DefineSlot[settingState]("settings")
-
-// settingWriter puts its file in force at each write, where a shell hears errors. After one, the old value is back.
-type settingWriter struct {
-	settingsDirs
-	node *Node
-	kept handover.Slot[settingState]
-
-	mu    sync.Mutex
-	state settingState
-}
-
-// startOfValue matches what a program that writes in pieces may have sent of the word default.
-var startOfValue = regexp.MustCompile(`(?i)^\x{feff}?\s*(|d|de|def|defa|defau|defaul)$`)
-
-func (w *settingWriter) WriteAt(ctx context.Context, p []byte, off int64) error {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	s := &w.state
-	if s.Refusal != nil {
-		return s.Refusal
-	}
-	defer func() { w.kept.Put(*s) }()
-	if request := handover.CallOf(ctx).Request; request == 0 || request != s.LastWrite {
-		if off == Append {
-			defer w.store.LockAppends()()
-			if !s.Changed && bytes.HasSuffix(s.File, []byte("\n")) { // others may have added to it since
-				s.File = []byte(w.store.Text(w.node.settingsScope(), w.node.Name))
-			}
-			off = int64(len(s.File))
-		}
-		if off > maxSetting-int64(len(p)) {
-			w.refuse(ctx, refusal.New(syscall.EFBIG, fmt.Sprintf("a setting may have %d bytes", maxSetting), "give a shorter value"))
-			return s.Refusal
-		}
-		s.File, s.Changed, s.LastWrite = resized(s.File, max(len(s.File), int(off)+len(p))), true, request
-		copy(s.File[off:], p)
-		w.kept.Put(*s) // first, so that a successor does not add the bytes again
-	}
-	if s.Changed && (bytes.HasSuffix(s.File, []byte("\n")) || !startOfValue.Match(s.File)) {
-		w.apply(ctx)
-	}
-	return w.failure()
-}
-
-// resized returns a copy, since the handover may hold the original.
-func resized(b []byte, size int) []byte {
-	other := make([]byte, size)
-	copy(other, b)
-	return other
-}
-
-func (w *settingWriter) truncate(size int64) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.state.File, w.state.Changed = resized(w.state.File, int(min(size, maxSetting))), true
-	w.kept.Put(w.state)
-}
-
-func (w *settingWriter) apply(ctx context.Context) {
-	s := &w.state
-	if s.Changed = false; !s.Applied {
-		s.Before = w.store.Saved(w.node.settingsScope(), w.node.Name)
-	}
-	if err := w.set(ctx, w.node, s.File); err != nil {
-		w.refuse(ctx, err)
-	} else {
-		s.Applied = true
-	}
-}
-
-func (w *settingWriter) refuse(ctx context.Context, err error) {
-	w.state.Changed, w.state.Refusal = false, new(refusal.Explain(err))
-	if w.state.Applied {
-		_ = w.set(ctx, w.node, []byte(w.state.Before)) // the first failure is the one to tell
-	}
-}
-
-func (w *settingWriter) failure() error {
-	if w.state.Refusal == nil {
-		return nil
-	}
-	return w.state.Refusal
-}
-
-// Flush leaves an empty file to Release, since a shell closes a copy of the descriptor before it writes.
-func (w *settingWriter) Flush(ctx context.Context) error {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.state.Changed && len(w.state.File) > 0 {
-		w.apply(ctx)
-		w.kept.Put(w.state)
-	}
-	return cmp.Or(w.store.Sync(), w.failure())
-}
-
-func (w *settingWriter) Sync(ctx context.Context) error { return w.Flush(ctx) }
-
-// Release empties a setting whose file was only truncated.
-func (w *settingWriter) Release(ctx context.Context) error {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.state.Changed {
-		if w.apply(ctx); cmp.Or(w.store.Sync(), w.failure()) != nil {
-			_ = w.errors.Record(w.node.Path, cmp.Or(w.failure(), w.store.Sync())) // no caller hears a release
-		}
-	}
-	return nil
-}
-
-// Abandon keeps a stop from emptying a setting whose writer has not got to its value.
-func (w *settingWriter) Abandon() string {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.state.Changed = false
-	return ""
-}
-
-// Unfinished cannot wait for mu. To say yes only makes the topic's next call wait for the release.
-func (*settingWriter) Unfinished() bool { return true }
 
 // ignoreAttrs is the setAttr of a fixed directory that cp -pr and rsync -a may take for a folder of their own.
 func ignoreAttrs(context.Context, Caller, *Node, AttrChange) error { return nil }

@@ -74,7 +74,7 @@ func New(c Config) *Tree {
 		labels{b, writes.Lines}.rows(),
 		inboxes{writes.Inboxes, t.Policy}.rows(t.ReadOnly != nil),
 		groups{b, c.Groups, extras, wipes}.rows(),
-		settingsDirs{b, c.Settings, writes.Inboxes, c.Monitor.Errors}.rows(),
+		settingsDirs{b, c.Settings, settings.NewPolicies(can), c.Groups, writes.Inboxes, c.Monitor.Errors}.rows(),
 		pending.rows(),
 		outboxes{pending, c.Outboxes, c.Owner}.rows(),
 	}

@@ -13,11 +13,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/dustin/go-humanize"
-
 	"mqfs/backend"
 
 	"mqfs/internal/age"
+	"mqfs/internal/bytesize"
 )
 
 // Into returns a function that parses text into a field.
@@ -30,12 +29,11 @@ func Into[T any](field *T, parse func(string) (T, error)) func(text string) erro
 
 // Size reads a number of bytes, with or without a unit.
 func Size(text string) (int64, error) {
-	n, err := humanize.ParseBytes(text)
-	// ParseBytes drops commas, which would make 15 of 1,5.
-	if err != nil || n > math.MaxInt64 || strings.Contains(text, ",") {
+	n, ok := bytesize.Parse(text)
+	if !ok {
 		return 0, errors.New("give a size such as 4096, 64KiB or 1.5GiB")
 	}
-	return int64(n), nil
+	return n, nil
 }
 
 // Int reads a decimal number from least to most.
