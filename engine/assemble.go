@@ -3,6 +3,7 @@ package engine
 import (
 	"errors"
 	"io"
+	"time"
 
 	"mqfs/backend"
 	"mqfs/engine/internal/appender"
@@ -18,6 +19,7 @@ import (
 	"mqfs/engine/internal/sizes"
 	"mqfs/engine/internal/storedir"
 	"mqfs/engine/internal/storelock"
+	"mqfs/engine/internal/sweep"
 	"mqfs/engine/internal/topics"
 	"mqfs/internal/vfs"
 )
@@ -104,16 +106,23 @@ func (w *writer) assemble(p openPlan, inv *inventory.Inventory, traffic *backend
 	w.topics = topics.New(topics.Config{
 		Files: files, Table: table, Guard: guard, Catalog: rows, Appender: w.appender, Syncer: w.syncer, Changed: w.exportSoon.raise,
 	}, inv.Catalog)
+	ledger := &sweep.Ledger{Table: table, Catalog: rows}
+	sweeper := &sweep.Sweeper{Files: files, Table: table, Guard: guard, Ledger: ledger, Checkpointer: w.checkpointer, SyncLog: w.syncer.Force}
+	w.freer = &freer{sweeper: sweeper, began: time.Now()}
 	w.deleter = &retention.Deleter{
 		Files: files, Table: table, Guard: guard, Catalog: rows, Reader: w.reader, Appender: w.appender,
-		Checkpointer: w.checkpointer, SyncLog: w.syncer.Sync, PruneTopics: w.topics.Prune,
+		Checkpointer: w.checkpointer, SyncLog: w.syncer.Sync, PruneTopics: w.topics.Prune, Ledger: ledger, Measure: w.sizes.Measure,
 	}
-	w.cleaner = retention.NewCleaner(w.deleter, p.Uptime)
+	w.cleaner = retention.NewCleaner(w.deleter, p.Uptime, sweeper.All)
+	w.enforcer = retention.NewEnforcer(w.deleter, p.Uptime)
 	return nil
 }
 
 // recover fills the table, and then starts the parts that go by it.
 func (w *writer) recover(p openPlan, inv *inventory.Inventory, rebuild bool) (*recovery.Damage, error) {
+	if err := w.freer.sweeper.Redo(); err != nil {
+		return nil, err
+	}
 	damage, err := recovery.Run(recovery.Config{
 		Files: w.files, Table: w.table, Inventory: inv, Guard: w.guard, Catalog: w.deleter.Catalog, Deleter: w.deleter,
 		StartSyncs: w.syncer.Start, NewEpoch: w.topics.NewEpoch, Progress: p.Progress, Rebuild: rebuild,
@@ -122,6 +131,9 @@ func (w *writer) recover(p openPlan, inv *inventory.Inventory, rebuild bool) (*r
 		return nil, err
 	}
 	w.topics.Start(inv.Listed)
+	if err := w.deleter.Ledger.Start(inv.Catalog, inv.BrokerWroteLast()); storedir.IgnoreShortage(err) != nil {
+		return nil, err
+	}
 	if w.offsets, err = offsets.Open(p.dir, w.table, w.guard); err != nil {
 		return nil, err
 	}

@@ -85,6 +85,7 @@ func (p openPlan) open() (*Store, error) {
 	s := &Store{table: queuetable.New(), background: background{log: p.Log}}
 	state := &backend.State{Dir: p.dir.Path(storedir.OwnDir), FS: p.FS, Spare: p.FS}
 	s.capabilities = backend.Capabilities{Files: s, Records: s, RecentKeys: s.RecentKeys, Purge: s.Purge, Status: s.Status, State: state, OnChange: s.table.OnChange}
+	s.capabilities.Policies = queuetable.Policies{Table: s.table}
 	if p.refusal != nil {
 		r, err := openReadOnly(p, s.table, &s.traffic)
 		if err != nil {
@@ -99,6 +100,7 @@ func (p openPlan) open() (*Store, error) {
 		s.role, s.files, s.reader, s.groups = w, w.files, w.reader, w.offsets.Groups
 		s.capabilities.Extents, s.capabilities.SoleWriter, state.Spare = w.sizes, true, w.guard.Spare
 		s.capabilities.Losses, s.capabilities.Upgrade = s.table.Losses, w.deleter.Catalog.Upgrade
+		s.capabilities.Deleter = w.deleter
 	}
 	s.background.ctx, s.background.cancel = context.WithCancel(context.Background())
 	if !p.Manual {

@@ -49,7 +49,7 @@ type Options struct {
 
 	// FS, Now and Uptime replace the disk, the time of day and the clock that never
 	// steps, which follows Now if only that is given. With Manual, nothing runs
-	// in the background, and the caller takes the steps: Sync, Checkpoint, Clean and Refresh.
+	// in the background, and the caller takes the steps: Sync, Checkpoint, Clean, Free and Refresh.
 	FS     backend.FS
 	Now    func() time.Time
 	Uptime func() time.Duration

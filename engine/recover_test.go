@@ -174,7 +174,7 @@ func TestOpenRefusals(t *testing.T) {
 	if _, err := Open(testDir, f.options(Writable)); !errors.Is(err, ErrLocked) {
 		t.Errorf("a second writer: %v", err)
 	}
-	must(t, f.role.(*writer).deleter.Catalog.UpdateStore(func(row *catalog.Store) { row.Version++ }))
+	must(t, f.role.(*writer).deleter.Catalog.UpdateStore(func(row *catalog.Store) { row.Version = FormatVersion + 1 }))
 	must(t, f.Close())
 	if _, err := Open(testDir, f.options(ReadOnly)); !errors.Is(err, ErrUnsupported) {
 		t.Errorf("a newer format: %v", err)

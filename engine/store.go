@@ -77,7 +77,7 @@ func (s *Store) Status() Status {
 		status.Topics, status.LogStart, status.LogEnd = len(state.Topics), state.Start, state.End
 		for q := range state.Queues() {
 			status.Queues++
-			status.Messages += int64(q.Next - q.First)
+			status.Messages += q.Info().Messages()
 		}
 	})
 	return status

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
@@ -65,8 +66,17 @@ func (s *Store) Sync(context.Context) error {
 // Checkpoint makes queues and Index durable, so that the next start has less to redo.
 func (s *Store) Checkpoint() error { return s.write((*writer).checkpoint) }
 
-// Clean removes the oldest segments while they are expired or the disk is too full, as far as the settings ask.
-func (s *Store) Clean() error { return s.write(func(w *writer) error { return w.cleaner.Clean() }) }
+// Clean deletes what the topics' policies let go, and the oldest segments while they are expired or the disk is too full.
+func (s *Store) Clean() error {
+	return s.write(func(w *writer) error {
+		return cmp.Or(w.enforcer.Enforce(context.Background(), true), w.cleaner.Clean())
+	})
+}
+
+// Free overwrites deleted messages, and frees their disk space.
+func (s *Store) Free() error {
+	return s.write(func(w *writer) error { return w.freer.exclusive(w.freer.sweeper.All) })
+}
 
 // EnsureTopic durably creates a topic, or grows it, to at least that many queues.
 func (s *Store) EnsureTopic(_ context.Context, name string, queues int) error {
@@ -76,7 +86,7 @@ func (s *Store) EnsureTopic(_ context.Context, name string, queues int) error {
 // DeleteTopic durably deletes a topic that has no messages, and otherwise returns ErrNotEmpty.
 func (s *Store) DeleteTopic(_ context.Context, name string) error {
 	return s.write(func(w *writer) error {
-		return w.deleter.Run(func() error {
+		return w.deleter.DeleteTopic(name, func() error {
 			return errors.Join(w.topics.Delete(name), storedir.IgnoreShortage(w.offsets.ForgetTopic(name)))
 		})
 	})

@@ -24,6 +24,7 @@ const (
 	syncEvery       = 250 * time.Millisecond
 	checkpointEvery = 5 * time.Second
 	cleanEvery      = 10 * time.Second
+	enforceEvery    = time.Second
 	exportEvery     = time.Second
 	measureAfter    = time.Second // so that it takes nothing from the start
 )
@@ -43,6 +44,8 @@ type writer struct {
 	offsets      *offsets.Journal
 	deleter      *retention.Deleter
 	cleaner      *retention.Cleaner
+	enforcer     *retention.Enforcer
+	freer        *freer
 
 	opened               []io.Closer // in the order of opening
 	syncSoon, exportSoon signal
@@ -55,6 +58,7 @@ func (w *writer) refresh() error { return nil }
 func (w *writer) describe(status *Status) {
 	status.Synced, status.Syncs = w.syncer.Progress()
 	status.Failure, status.Cleanup = w.guard.Failure(), w.cleaner.Outlook()
+	status.Space, status.Due = w.deleter.Ledger.Space(), w.enforcer.Outlook()
 }
 
 func (w *writer) start(b *background) {
@@ -69,6 +73,8 @@ func (w *writer) start(b *background) {
 	})
 	b.loop("checkpoint", checkpointEvery, checkpointSoon, w.checkpoint)
 	b.loop("clean", cleanEvery, nil, w.cleaner.Clean)
+	b.loop("apply the topics' policies", enforceEvery, nil, func() error { return w.enforcer.Enforce(b.ctx, false) })
+	b.loop("free the space of deleted messages", sweepEvery, nil, func() error { return w.freer.pass(b.ctx, b.sleep) })
 	b.repeat("measure the queues", measureAfter, func() (bool, error) { return w.sizes.CatchUp(b.ctx, b.sleep) })
 	b.loop("save RocketMQ's config files", exportEvery, w.exportSoon, func() error {
 		// A save costs as much as all the topics. Resting in proportion keeps that cost off a run of changes.
@@ -98,8 +104,13 @@ func (w *writer) finish() error {
 	if err := w.checkpointer.Exclusive(w.syncer.Sync); err != nil {
 		return err
 	}
-	err := w.checkpointer.Take()
-	if err == nil {
+	err := w.checkpointer.Exclusive(w.freer.last)
+	if vfs.IsShortage(err) {
+		w.files.Note("cannot overwrite all deleted messages (%v); the next start will", err)
+	} else if err != nil {
+		return err
+	}
+	if err = w.checkpointer.Take(); err == nil {
 		err = w.export()
 	}
 	if vfs.IsShortage(err) {

@@ -13,8 +13,10 @@ const (
 	checksumSize   = len(checksumPrefix) + checksumDigits + 1
 )
 
+const checksumMask = 0x7FFFFFFF
+
 // checksum is RocketMQ's: CRC-32 without its top bit.
-func checksum(b []byte) uint32 { return crc(b) & 0x7FFFFFFF }
+func checksum(b []byte) uint32 { return crc(b) & checksumMask }
 
 // reversedDigits holds each number below 10,000 as it is spelt in a checksum.
 var reversedDigits = func() (t [10000][4]byte) {

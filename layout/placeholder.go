@@ -5,8 +5,8 @@ import (
 	"net/netip"
 )
 
-// A placeholder is a valid record that a repair has put where damage was, so that
-// RocketMQ, which ends its log at a bad record, keeps what follows. It is recognised by its
+// A placeholder is a valid record where damage or a deleted message was, so that RocketMQ, which ends its
+// log at a bad record and numbers a queue's records by counting them, keeps what follows. It is recognised by its
 // application flag and its born host's port together.
 const (
 	placeholderFlag = 0x4C4F5354 // "LOST"
@@ -16,7 +16,7 @@ const (
 // PaddingTopic is the topic of a placeholder that stands for no message, and is in no queue. No topic can have this name.
 const PaddingTopic = "."
 
-// Placeholder reports whether the record is one that a repair has made.
+// Placeholder reports whether the record is one.
 func (r Record) Placeholder() bool {
 	return int32At(r.raw, atFlag) == placeholderFlag && int32At(r.raw, r.atStored()-4) == placeholderPort
 }

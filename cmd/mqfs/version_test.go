@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -15,13 +16,13 @@ func TestVersionNamesTheFormatThatTheEngineWrites(t *testing.T) {
 	dir := filepath.Join(t.TempDir(), "store")
 	store, err := engine.Open(dir, engine.Options{})
 	if err == nil {
-		err = store.Close()
+		err = errors.Join(store.Capabilities().Upgrade(), store.Close())
 	}
 	if err != nil {
 		t.Fatal(err)
 	}
 	catalog, err := os.ReadFile(filepath.Join(dir, "mqfs", "catalog"))
-	written := regexp.MustCompile(`"version":([0-9]+)`).FindSubmatch(catalog)
+	written := regexp.MustCompile(`(?s).*"version":([0-9]+)`).FindSubmatch(catalog)
 	if written == nil {
 		t.Fatalf("no version in the catalog %q: %v", catalog, err)
 	}

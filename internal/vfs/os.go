@@ -207,6 +207,12 @@ func (f osFile) Allocate(offset, length int64) error {
 	return f.Truncate(offset + length)
 }
 
+func (f osFile) Punch(offset, length int64) error {
+	return f.call("fallocate", func(fd int) error {
+		return unix.Fallocate(fd, unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, offset, length)
+	})
+}
+
 func (f osFile) NextData(offset int64) (start, end int64, err error) {
 	err = f.call("seek", func(fd int) (err error) {
 		if start, err = unix.Seek(fd, offset, unix.SEEK_DATA); err == nil {

@@ -36,6 +36,9 @@ func ReplaceFile(disk FS, path string, data []byte) error {
 	return f.Close()
 }
 
+// TemporaryName returns the file in which ReplaceFile prepares new contents, and which a crash may leave.
+func TemporaryName(path string) string { return path + ".tmp" }
+
 // ReplaceAndOpen is ReplaceFile that returns the new file, open for writing.
 // It opens all that it needs first, so a lack of descriptors leaves the old file in place.
 func ReplaceAndOpen(disk FS, path string, data []byte) (File, error) {
@@ -44,7 +47,7 @@ func ReplaceAndOpen(disk FS, path string, data []byte) (File, error) {
 		return nil, err
 	}
 	defer func() { _ = dir.Close() }()
-	tmp := path + ".tmp"
+	tmp := TemporaryName(path)
 	f, err := disk.Open(tmp, Create)
 	if err != nil {
 		return nil, err

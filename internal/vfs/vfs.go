@@ -58,6 +58,8 @@ type File interface {
 	// Allocate gives a range disk space, growing the file if need be. A write there can still find
 	// the disk full on a file system that copies on write, or that has no fallocate.
 	Allocate(offset, length int64) error
+	// Punch zeroes a range, and frees the blocks that lie wholly in it. It may return errors.ErrUnsupported.
+	Punch(offset, length int64) error
 	// Sync makes the contents and size durable.
 	Sync() error
 	// NextData returns the first range at or after offset that may hold other bytes than zeros, or io.EOF.

@@ -134,13 +134,22 @@ func (m *Files[M]) At(n int64) (mark M, sound bool) {
 // It returns the last mark for which past is false, or low, and the first for which it is true, or high.
 // n is the number of the latter, or r.Next. Damaged marks are skipped.
 func (m *Files[M]) Search(r Span[M], low, high M, past func(M) bool) (before, after M, n int64) {
+	return m.SearchAmong(r, low, high, func(M) bool { return true }, past)
+}
+
+// SearchAmong is Search that also skips the marks that are not usable.
+func (m *Files[M]) SearchAmong(r Span[M], low, high M, usable, past func(M) bool) (before, after M, n int64) {
+	at := func(n int64) (M, bool) {
+		mark, sound := m.At(n)
+		return mark, sound && usable(mark)
+	}
 	before, after, n = low, high, r.Next
 	for from, to := r.First, r.Next; from < to; {
 		middle := from + (to-from)/2
 		i := middle
-		mark, ok := m.At(i)
+		mark, ok := at(i)
 		for ; !ok && i+1 < to; i++ {
-			mark, ok = m.At(i + 1)
+			mark, ok = at(i + 1)
 		}
 		switch {
 		case !ok: // the whole upper half is damaged

@@ -80,9 +80,10 @@ func (c *Catalog) CountRepair(q backend.Queue) error {
 }
 
 // PutFloor records that a queue's messages before an offset are deleted. last is the entry before that offset.
+// It also saves the queue's Front.Padded.
 func (c *Catalog) PutFloor(q *queuetable.Queue, offset layout.QueueOffset, last layout.Entry) error {
 	return c.journal.Put(floorKey(q), row{Floor: &Floor{
-		Epoch: q.Topic.Epoch, Offset: offset, LogOffset: last.LogOffset, Size: last.Size, TagCode: last.TagCode,
+		Epoch: q.Topic.Epoch, Offset: offset, LogOffset: last.LogOffset, Size: last.Size, TagCode: last.TagCode, Padded: new(q.Front.Padded),
 	}})
 }
 
@@ -97,11 +98,11 @@ func (c *Catalog) Commit(changeErr error) error {
 	return nil
 }
 
-// Prune drops the tombstones from before the log's start, and the floors of deleted topics.
+// Prune drops the tombstones and gaps from before the log's start, and the floors of deleted topics.
 // No topic may be created meanwhile.
 func (c *Catalog) Prune(start layout.LogOffset) error {
 	for key, r := range c.journal.All() {
-		obsolete := r.Topic != nil && r.Topic.Deleted() && r.Topic.Since < start
+		obsolete := r.Topic != nil && r.Topic.Deleted() && r.Topic.Since < start || r.Gap != nil && r.Gap.LogOffset < start
 		if r.Floor != nil {
 			name, _, _ := strings.Cut(strings.TrimPrefix(key, floorPrefix), "/")
 			owner, _ := c.journal.Get(topicPrefix + name)

@@ -4,6 +4,8 @@
 package catalog
 
 import (
+	"maps"
+	"path"
 	"strconv"
 	"strings"
 
@@ -24,13 +26,17 @@ const (
 	storeKey    = "store"
 	topicPrefix = "topic/" // + name
 	floorPrefix = "floor/" // + topic + "/" + queue
+	gapPrefix   = "gap/"   // + topic + "/" + queue + "/" + offset
+	unsweptKey  = "unswept"
 )
 
 // row has one of its fields set, by its key.
 type row struct {
-	Store *Store `json:"store,omitempty"`
-	Topic *Topic `json:"topic,omitempty"`
-	Floor *Floor `json:"floor,omitempty"`
+	Store   *Store   `json:"store,omitempty"`
+	Topic   *Topic   `json:"topic,omitempty"`
+	Floor   *Floor   `json:"floor,omitempty"`
+	Gap     *Gap     `json:"gap,omitempty"`
+	Unswept *Unswept `json:"unswept,omitempty"`
 }
 
 // Store is the row about the store as a whole.
@@ -52,6 +58,7 @@ type Topic struct {
 	Since  layout.LogOffset `json:"since"` // earlier records of this name are deleted
 	// Repairs has backend.QueueInfo.Repairs, by queue.
 	Repairs map[int32]int64 `json:"repairs,omitempty"`
+	Policy  backend.Policy  `json:"policy,omitzero"`
 }
 
 // Deleted reports whether the row is a tombstone.
@@ -68,6 +75,8 @@ type Floor struct {
 	LogOffset layout.LogOffset   `json:"log_offset"`
 	Size      int32              `json:"size"`
 	TagCode   int64              `json:"tag_code"`
+	// Padded is queuetable.Front.Padded. An mqfs that does not sweep leaves it out.
+	Padded *layout.QueueOffset `json:"padded,omitempty"`
 }
 
 // Last returns the entry of the last deleted message.
@@ -75,15 +84,17 @@ func (f Floor) Last() layout.Entry {
 	return layout.Entry{LogOffset: f.LogOffset, Size: f.Size, TagCode: f.TagCode}
 }
 
-func floorKey(q *queuetable.Queue) string {
-	return floorPrefix + q.Topic.Name + "/" + strconv.Itoa(int(q.ID))
-}
+func queueKey(q *queuetable.Queue) string { return q.Topic.Name + "/" + strconv.Itoa(int(q.ID)) }
+
+func floorKey(q *queuetable.Queue) string { return floorPrefix + queueKey(q) }
 
 // Rows is a copy of a catalog.
 type Rows struct {
-	Store  *Store // nil if mqfs has never written the store
-	Topics map[string]Topic
-	floors map[string]Floor
+	Store   *Store // nil if mqfs has never written the store
+	Topics  map[string]Topic
+	Unswept *Unswept // nil if it has no such row
+	floors  map[string]Floor
+	gaps    map[string]map[layout.QueueOffset]Gap // by queueKey, and then by their first offsets
 }
 
 // Load reads a store's catalog, changing nothing. A missing one is empty.
@@ -93,6 +104,7 @@ func Load(dir *storedir.Dir) (Rows, error) {
 		dir.Note("%s has %d damaged lines: a topic or a deletion recorded there may be forgotten", storedir.CatalogFile, damaged)
 	}
 	rows := Rows{Store: saved[storeKey].Store, Topics: map[string]Topic{}, floors: map[string]Floor{}}
+	rows.Unswept, rows.gaps = saved[unsweptKey].Unswept, map[string]map[layout.QueueOffset]Gap{}
 	if rows.Store != nil && rows.Store.Version > FormatVersion {
 		return rows, backend.Errorf(backend.ErrUnsupported, "the store %s has format version %d, and this mqfs reads up to %d: use a newer mqfs",
 			dir.Root, rows.Store.Version, FormatVersion)
@@ -102,6 +114,12 @@ func Load(dir *storedir.Dir) (Rows, error) {
 			rows.Topics[name] = *r.Topic
 		} else if r.Floor != nil {
 			rows.floors[key] = *r.Floor
+		} else if r.Gap != nil {
+			queue := path.Dir(strings.TrimPrefix(key, gapPrefix))
+			if rows.gaps[queue] == nil {
+				rows.gaps[queue] = map[layout.QueueOffset]Gap{}
+			}
+			rows.gaps[queue][r.Gap.From] = *r.Gap
 		}
 	}
 	return rows, storedir.IgnoreMissing(err)
@@ -115,12 +133,12 @@ func (r Rows) Floor(q *queuetable.Queue) Floor {
 	return Floor{}
 }
 
-// HasNewFloors reports whether messages have been deleted from a queue since an earlier copy was made.
-func (r Rows) HasNewFloors(earlier Rows) bool {
+// HasNewDeletions reports whether messages may have been deleted from a queue since an earlier copy was made.
+func (r Rows) HasNewDeletions(earlier Rows) bool {
 	for key, floor := range r.floors {
-		if floor != earlier.floors[key] {
+		if was := earlier.floors[key]; floor.Epoch != was.Epoch || floor.Offset != was.Offset {
 			return true
 		}
 	}
-	return false
+	return !maps.EqualFunc(r.gaps, earlier.gaps, maps.Equal)
 }

@@ -57,6 +57,9 @@ func (c *Checkpointer) Exclusive(do func() error) error {
 	return do()
 }
 
+// Position returns where the last checkpoint stands in the log. It may be called only within Exclusive.
+func (c *Checkpointer) Position() layout.LogOffset { return c.position }
+
 // Cover takes a checkpoint if the last one lies before an offset. It may be called only within Exclusive.
 func (c *Checkpointer) Cover(at layout.LogOffset) error {
 	if c.position >= at {

@@ -6,6 +6,8 @@
 // the segment is sealed with a blank, an 8-byte marker that claims the rest of it.
 // The last record is followed by zeros, and nothing else marks the log's end.
 //
+// Where deleted messages were, there may be hollow padding: records whose bodies are holes in the file.
+//
 // A record is sound if its lengths add up, its checksum matches and it names the offset at which
 // it lies. A [Scanner] returns only sound records, and reports any other place as a [Fault].
 // The caller decides whether that is the end, a torn write or damage.

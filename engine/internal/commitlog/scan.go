@@ -49,6 +49,8 @@ type Scanner struct {
 	At layout.LogOffset
 	// Admit, if set, is asked before the buffer is filled for a record of this size, and may refuse.
 	Admit func(size int) error
+	// CheckPadding makes sure that the bodies of hollow padding are zeros, as a broker would.
+	CheckPadding bool
 
 	buf       []byte // the log from bufAt on
 	bufAt     layout.LogOffset
@@ -56,7 +58,11 @@ type Scanner struct {
 }
 
 // Scan returns a Scanner that starts at the offset of a record.
-func (l *Log) Scan(at layout.LogOffset) *Scanner { return &Scanner{log: l, At: at, readAhead: 512} }
+func (l *Log) Scan(at layout.LogOffset) *Scanner {
+	return &Scanner{log: l, At: at, readAhead: minReadAhead}
+}
+
+const minReadAhead = 512
 
 // peek returns at least n bytes from an offset, or all that is left of its segment.
 func (s *Scanner) peek(at layout.LogOffset, n int) ([]byte, error) {
@@ -75,46 +81,57 @@ func (s *Scanner) peek(at layout.LogOffset, n int) ([]byte, error) {
 	return s.buf, nil
 }
 
-// Next returns the next record that starts before limit, skipping blanks. The record is valid until the next call.
+// Next returns the next record that starts before limit, skipping blanks and hollow padding. The record is valid until the next call.
 // If there is no sound record at s.At, Next returns a *Fault and does not move.
 func (s *Scanner) Next(limit layout.LogOffset) (r layout.Record, ok bool, err error) {
 	for s.At < limit {
-		r, blank, err := s.read(s.At)
-		if err != nil {
-			return r, false, err
+		if r, err := s.Step(); err != nil || r.Size() > 0 {
+			return r, err == nil, err
 		}
-		if !blank {
-			s.At += layout.LogOffset(r.Size())
-			return r, true, nil
-		}
-		s.At = s.log.SegmentEnd(s.At)
 	}
 	return r, false, nil
 }
 
-// read returns the record or blank at an offset. A record whose lengths add up is returned even with a *Fault.
-func (s *Scanner) read(at layout.LogOffset) (r layout.Record, blank bool, err error) {
-	b, err := s.peek(at, layout.RecordOverhead)
+// Step moves past one record. For a blank or hollow padding it returns the zero Record. Its errors are those of Next.
+func (s *Scanner) Step() (layout.Record, error) {
+	r, size, err := s.read(s.At)
+	if err == nil {
+		s.At += layout.LogOffset(size)
+	}
+	return r, err
+}
+
+// read returns what Step does, and how many bytes that takes. A record whose lengths add up is returned even with a *Fault.
+func (s *Scanner) read(at layout.LogOffset) (r layout.Record, size int, err error) {
+	b, err := s.peek(at, layout.MinPadding)
 	if err != nil {
-		return r, false, err
+		return r, 0, err
 	}
 	room := s.log.SegmentEnd(at) - at
 	if len(b) >= layout.PrefixSize {
 		size, magic := layout.Prefix(b)
 		if magic == layout.MagicBlank && layout.LogOffset(size) == room {
-			return r, true, nil
+			return r, int(size), nil
+		}
+		if len(b) >= layout.MinPadding && layout.ClaimsPlaceholder(b) {
+			if padding, err := s.paddingAt(b, at); err != nil || padding > 0 {
+				return r, padding, err
+			}
+			if b, err = s.peek(at, layout.RecordOverhead); err != nil { // that may have moved the buffer
+				return r, 0, err
+			}
 		}
 		claimed, _ := layout.ClaimedOffset(b)
 		if int(size) > len(b) && claimed == at && layout.LogOffset(size)+layout.PrefixSize <= room {
 			if b, err = s.peekRecord(at, int(size)); err != nil {
-				return r, false, err
+				return r, 0, err
 			}
 		}
 	}
 	if r, err = Check(b, at); err != nil {
-		return r, false, &Fault{At: at, Cause: err}
+		return r, 0, &Fault{At: at, Cause: err}
 	}
-	return r, false, nil
+	return r, int(r.Size()), nil
 }
 
 // peekRecord reads a record that claims this size. If the body's length contradicts the size,

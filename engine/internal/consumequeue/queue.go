@@ -14,6 +14,7 @@ import (
 	"errors"
 	"io/fs"
 	"path/filepath"
+	"slices"
 	"sort"
 
 	"mqfs/engine/internal/segment"
@@ -65,6 +66,36 @@ func (q *Queue) Reserve(from layout.QueueOffset, n int) error {
 // Write stores encoded entries.
 func (q *Queue) Write(entries []byte, from layout.QueueOffset) error {
 	return q.run.WriteAt(entries, position(from))
+}
+
+// Change reads the entries in [from, to), and writes back those that change alters. It creates no file,
+// and so it may run concurrently with Write and Reserve of later entries.
+func (q *Queue) Change(from, to layout.QueueOffset, change func(layout.QueueOffset, layout.Entry) layout.Entry) error {
+	const atOnce = 4096
+	for from < to {
+		_, end := q.FileOf(from)
+		raw := make([]byte, position(min(to, end, from+atOnce)-from))
+		path, at := q.Locate(from)
+		if err := q.Read(raw, from); err != nil {
+			return err
+		}
+		changed := false
+		for b := range slices.Chunk(raw, layout.EntrySize) {
+			old := layout.ParseEntry(b)
+			if e := change(from, old); e != old {
+				e.Append(b[:0])
+				changed = true
+			}
+			from++
+		}
+		if changed {
+			if err := q.run.Pool.WriteAt(path, raw, at); err != nil && !errors.Is(err, fs.ErrNotExist) {
+				return err
+			}
+		}
+		q.run.Pool.MarkDirty(path) // even if a killed writer has made the change already
+	}
+	return nil
 }
 
 // StartAt makes the queue begin with the file that holds an offset. It removes
@@ -137,6 +168,15 @@ func (q *Queue) Files() ([]File, error) {
 		files = append(files, f)
 	}
 	return files, err
+}
+
+// Lowest returns the first offset of the oldest file, or 0.
+func (q *Queue) Lowest() (layout.QueueOffset, error) {
+	bases, err := q.run.Bases()
+	if len(bases) == 0 {
+		return 0, err
+	}
+	return offsetAt(bases[0]), err
 }
 
 // Bounds returns the first offset of the oldest file, and the offset that follows the last valid entry.

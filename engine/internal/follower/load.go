@@ -166,7 +166,10 @@ func (t *tailer) trimQueue(q *queuetable.Queue, crashed bool) (err error) {
 	if floor := t.inv.Catalog.Floor(q); floor.Offset > q.First {
 		q.First, q.Next, q.Head = floor.Offset, max(q.Next, floor.Offset), max(floor.LogOffset, start)
 	}
-	if !crashed || q.Last.End() <= end {
+	t.inv.Catalog.Restore(q)
+	q.Gaps = q.Gaps.UpTo(q.Next)
+	q.First = q.Gaps.Skip(q.First)
+	if q.Gaps = q.Gaps.From(q.First); !crashed || q.Last.End() <= end {
 		return nil
 	}
 	for err == nil && !q.Empty() && (!q.Last.Valid() || q.Last.End() > end) {

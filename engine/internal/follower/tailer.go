@@ -6,6 +6,7 @@ import (
 	"mqfs/engine/internal/catalog"
 	"mqfs/engine/internal/commitlog"
 	"mqfs/engine/internal/inventory"
+	"mqfs/engine/internal/logsync"
 	"mqfs/engine/internal/queuetable"
 	"mqfs/engine/internal/segment"
 	"mqfs/engine/internal/storedir"
@@ -61,6 +62,9 @@ func (t *tailer) check() error {
 	} else if stored == 0 && t.last.Valid() && t.last.LogOffset >= t.state.Start {
 		return errReload // the log has been cut
 	}
+	if _, freed := t.files.Freed.End(t.state.End); freed && t.state.End < t.syncedNow() {
+		return errReload // the writer has overwritten what was to be read next
+	}
 	if t.buffer.byCheckpoint && t.state.NoIndex == nil {
 		if names, err := t.files.Index.Names(); err != nil {
 			return err
@@ -88,6 +92,12 @@ func (t *tailer) check() error {
 		}
 	}
 	return t.learnTopics(added || known != len(t.inv.QueueDirs))
+}
+
+// syncedNow returns how far the writer has synced the log, or 0.
+func (t *tailer) syncedNow() layout.LogOffset {
+	synced, _ := logsync.ReadMark(t.files.Dir) // the next check tries again
+	return synced
 }
 
 func (t *tailer) listSegments() error {

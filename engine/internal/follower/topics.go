@@ -57,7 +57,7 @@ func (t *tailer) onlyGrew(inv *inventory.Inventory, rows map[string]catalog.Topi
 	}
 	// The first queue file and the first segment give the sizes of files.
 	firstFiles := len(t.inv.QueueDirs) == 0 && len(inv.QueueDirs) > 0 || len(t.inv.Segments) == 0 && len(inv.Segments) > 0
-	return inv.Start() == t.inv.Start() && !inv.Catalog.HasNewFloors(t.inv.Catalog) && !firstFiles
+	return inv.Start() == t.inv.Start() && !inv.Catalog.HasNewDeletions(t.inv.Catalog) && !firstFiles
 }
 
 // adopt makes an inventory the current one, and adds its topics to the table.
@@ -70,6 +70,9 @@ func (t *tailer) adopt(inv *inventory.Inventory, rows map[string]catalog.Topic) 
 	var grown []string
 	t.table.Update(func(s *queuetable.State) {
 		for name, row := range rows {
+			if topic := s.Topics[name]; topic != nil {
+				topic.Policy = row.Policy
+			}
 			if topic := s.Topics[name]; topic != nil && len(topic.Queues) < row.Queues {
 				topic.Grow(row.Queues)
 				grown = append(grown, name)
@@ -88,5 +91,5 @@ func (t *tailer) addTopic(name string, row catalog.Topic) {
 		row.Epoch = brokerEpoch(t.files.Memo, name)
 	}
 	t.state.Topics[name] = queuetable.NewTopic(t.files, name, row.Epoch, row.Since, max(row.Queues, 1))
-	t.state.Topics[name].Repairs = row.Repairs
+	t.state.Topics[name].Repairs, t.state.Topics[name].Policy = row.Repairs, row.Policy
 }

@@ -54,6 +54,13 @@ func (s *Syncer) Start() error {
 // Sync makes durable all that has been appended so far.
 func (s *Syncer) Sync() error {
 	_, want := s.table.Bounds()
+	return s.reach(want)
+}
+
+// Force is Sync for bytes that were overwritten. It syncs even if nothing has been appended.
+func (s *Syncer) Force() error { return s.reach(storedir.EndOfTime) }
+
+func (s *Syncer) reach(want layout.LogOffset) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for s.synced < want && s.running != nil {

@@ -90,7 +90,7 @@ func (s *State) Holds(r layout.Record) bool {
 		return false
 	}
 	q := t.Queues[r.QueueID()]
-	return at >= q.Head && r.QueueOffset() >= q.First && r.QueueOffset() < q.Next
+	return at >= q.Head && r.QueueOffset() >= q.First && r.QueueOffset() < q.Next && !q.Gaps.Has(r.QueueOffset())
 }
 
 // Lists reports whether a record is the one that the queue should have at an offset.

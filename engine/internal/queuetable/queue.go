@@ -20,6 +20,7 @@ type Topic struct {
 	Queues []*Queue
 	// Repairs is the catalog's, and never changes.
 	Repairs map[int32]int64
+	Policy  backend.Policy
 
 	files *storedir.Files
 }
@@ -55,6 +56,8 @@ type Queue struct {
 
 	Position
 	Sizes Sizes
+	Front Front
+	Gaps  *Gaps
 	// Unwritten are the newest entries, which the files still lack.
 	Unwritten Overlay
 	// Repaired are the entries that were last found in the log in place of bad ones.
@@ -67,6 +70,7 @@ func (q *Queue) Name() backend.Queue { return backend.Queue{Topic: q.Topic.Name,
 // Info returns the queue's position as callers see it.
 func (q *Queue) Info() backend.QueueInfo {
 	info := backend.QueueInfo{Queue: q.Name(), Epoch: q.Topic.Epoch, First: q.First, Next: q.Next, Repairs: q.Topic.Repairs[q.ID]}
+	info.Missing = q.Gaps.Missing()
 	if q.Stored != 0 {
 		info.LastStored = time.UnixMilli(q.Stored)
 	}
@@ -139,6 +143,7 @@ type Trim struct {
 func (t Trim) Apply() {
 	q := t.Queue
 	q.First, q.Head, q.Marks.First, q.TextStart = t.First, t.Head, t.FirstMark, UnknownStart
+	q.Gaps = q.Gaps.From(t.First)
 	if q.Empty() {
 		q.TextStart = q.TextEnd
 	}

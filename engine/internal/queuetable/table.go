@@ -119,7 +119,7 @@ func (t *Table) Losses() int64 {
 	}
 	n := t.state.PastLosses
 	for q := range t.state.Queues() {
-		n += int64(q.First) + q.Topic.Repairs[q.ID]
+		n += q.Info().Losses()
 	}
 	t.losses.Store(&lossCount{t.Deletions(), n})
 	return n

@@ -61,8 +61,18 @@ func (v *View) FirstFrom(start layout.LogOffset) (first layout.QueueOffset, err 
 // MarkFrom returns the first mark at or after an offset, or else the queue's end, and the mark's number.
 func (v *View) MarkFrom(offset layout.QueueOffset) (bytemarks.Mark, int64) {
 	end := bytemarks.Mark{Offset: v.Next, Position: v.TextEnd}
-	_, after, n := v.MarkFiles.Search(v.Marks, end, end, func(m bytemarks.Mark) bool { return m.Offset >= offset })
+	_, after, n := v.SearchMarks(end, end, func(m bytemarks.Mark) bool { return m.Offset >= offset })
 	return after, n
+}
+
+// SearchMarks is bytemarks.Files.Search, among the marks that lie in no gap.
+func (v *View) SearchMarks(low, high bytemarks.Mark, past func(bytemarks.Mark) bool) (before, after bytemarks.Mark, n int64) {
+	return v.MarkFiles.SearchAmong(v.Marks, low, high, func(m bytemarks.Mark) bool { return !v.Gaps.Splits(m.Offset) }, past)
+}
+
+// SearchSizes is SearchMarks for size marks.
+func (v *View) SearchSizes(low, high bytemarks.SizeMark, past func(bytemarks.SizeMark) bool) (before, after bytemarks.SizeMark, n int64) {
+	return v.SizeFiles.SearchAmong(v.Sizes.Marks, low, high, func(m bytemarks.SizeMark) bool { return !v.Gaps.Splits(m.Offset) }, past)
 }
 
 // Gone returns the error for a read before the queue's first message.

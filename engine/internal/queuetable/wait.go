@@ -66,7 +66,7 @@ func (t *Table) differs(seen []backend.QueueInfo) bool {
 	for i, info := range seen {
 		q, _ := t.state.Queue(info.Queue, info.Epoch)
 		last := i == len(seen)-1 || seen[i+1].Topic != info.Topic
-		if q == nil || q.First != info.First || q.Next != info.Next || last && len(q.Topic.Queues) > int(info.ID)+1 {
+		if q == nil || q.First != info.First || q.Next != info.Next || q.Gaps.Missing() != info.Missing || last && len(q.Topic.Queues) > int(info.ID)+1 {
 			return true
 		}
 	}

@@ -104,6 +104,9 @@ func (f Files) readSegment(base, from layout.LogOffset, b *backend.Batch) (layou
 		case failedAtOnce && f.r.expired(from):
 			return from, gone()
 		case failedAtOnce && commitlog.IsFault(err):
+			if end, freed := f.r.files.Freed.End(from); freed {
+				return end, nil
+			}
 			return from, f.r.files.Damage(from, err)
 		case failedAtOnce:
 			return from, err

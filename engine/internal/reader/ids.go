@@ -42,6 +42,9 @@ func (r *Reader) fetch(id layout.ID, into *backend.Batch) (record layout.Record,
 		return record, false, err
 	}
 	size, magic := layout.Prefix(header)
+	if claimed, _ := layout.ClaimedOffset(header); claimed == at && layout.ClaimsPlaceholder(header) {
+		return record, false, nil
+	}
 	raw := header
 	if int(size) <= room && layout.PlausibleSize(header) {
 		if skipsBody(into, size) && !fromUser && len(into.Items) == 0 {
@@ -62,7 +65,7 @@ func (r *Reader) fetch(id layout.ID, into *backend.Batch) (record layout.Record,
 		// It is damage only if a record should start here. A broker's Index keeps stale entries after its log is cut.
 		claimed, _ := layout.ClaimedOffset(header)
 		expected := claimed == at || !fromUser && (!r.files.Foreign || magic == layout.MagicV1 || magic == layout.MagicV2)
-		if !expected || r.expired(at) {
+		if !expected || r.freed(at) || r.expired(at) {
 			return record, false, nil
 		}
 		return record, false, r.files.Damage(at, err)
@@ -72,6 +75,12 @@ func (r *Reader) fetch(id layout.ID, into *backend.Batch) (record layout.Record,
 		ok = ok && record.StoreHost() == id.Host
 	}
 	return record, ok, err
+}
+
+// freed reports whether an offset lies where deleted messages have been overwritten.
+func (r *Reader) freed(at layout.LogOffset) bool {
+	_, freed := r.files.Freed.End(at)
+	return freed
 }
 
 // expired reports whether the log has come to start after an offset.

@@ -25,7 +25,10 @@ func (r *Reader) OffsetAt(ctx context.Context, name backend.Queue, t time.Time) 
 	b := backend.Batch{Limit: 1}
 	n := sort.Search(int(v.Next-v.First), func(i int) bool {
 		// A damaged message counts as the one after it, so that it stays in any range that it may belong to.
-		for offset := v.First + layout.QueueOffset(i); offset < v.Next && err == nil; offset++ {
+		for offset := v.First + layout.QueueOffset(i); err == nil; offset++ {
+			if offset = v.Gaps.Skip(offset); offset >= v.Next {
+				break
+			}
 			_, readErr := r.Read(ctx, spanOf(&v, offset), &b)
 			switch {
 			case readErr == nil && len(b.Items) > 0:

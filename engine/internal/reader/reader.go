@@ -74,6 +74,10 @@ func (r *Reader) Read(ctx context.Context, span backend.Span, into *backend.Batc
 		} else if span.From < v.First {
 			return span.From, v.Gone()
 		}
+		if past := v.Gaps.Skip(span.From); past > span.From && span.To > span.From {
+			return min(past, span.To), nil
+		}
+		span.To = min(span.To, v.Gaps.Next(span.From).From)
 		if next, err = r.readOnce(&v, span, into); err == nil {
 			r.count(into)
 			return next, nil
@@ -85,7 +89,7 @@ func (r *Reader) Read(ctx context.Context, span backend.Span, into *backend.Batc
 			return span.From, err
 		}
 		span.Epoch = v.Topic.Epoch
-		if now, err := r.table.View(span.Queue, span.Epoch); err != nil || now.First > span.From {
+		if now, err := r.table.View(span.Queue, span.Epoch); err != nil || now.First > span.From || now.Gaps.Has(span.From) {
 			continue // a deletion has overtaken the read, as the next try will say
 		}
 		if !repaired {

@@ -135,7 +135,7 @@ func (p *replay) keepLostEnds() error {
 		d := p.dispatchFor(q)
 		if before := p.before[q]; before.Next > d.Next && p.damage.covers(before.Last) {
 			keep := p.markLost
-			if d.Next == 0 && p.state.Start > q.Topic.Since {
+			if d.Next == 0 && p.lacksFront(q) {
 				keep = p.startQueue
 			}
 			if err := keep(d, before.Next); err != nil {

@@ -2,6 +2,7 @@ package recovery
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"slices"
 
@@ -43,7 +44,9 @@ func (r *recovery) finishTopics() error {
 	for _, name := range slices.Sorted(maps.Keys(r.state.Topics)) {
 		t := r.state.Topics[name]
 		t.Since = min(t.Since, end)
-		if err := r.Catalog.UpdateTopic(name, func(row *catalog.Topic) { row.Epoch, row.Since, row.Queues = t.Epoch, t.Since, len(t.Queues) }); err != nil {
+		if err := r.Catalog.UpdateTopic(name, func(row *catalog.Topic) {
+			row.Epoch, row.Since, row.Queues, row.Policy = t.Epoch, t.Since, len(t.Queues), t.Policy
+		}); err != nil {
 			return err
 		}
 	}
@@ -84,7 +87,7 @@ func (r *recovery) finishQueues(before positions) error {
 			}
 		}
 	}
-	return r.Deleter.FinishTrim(r.state.Start)
+	return errors.Join(r.Deleter.FinishTrim(r.state.Start), storedir.IgnoreShortage(r.Files.Freed.Prune(r.state.Start, r.state.End)))
 }
 
 // applyFloor cuts a queue's files at its end, and hides the messages before its floor.
@@ -92,14 +95,21 @@ func (r *recovery) applyFloor(q *queuetable.Queue, floor catalog.Floor) (err err
 	if floor.Offset > q.Next {
 		q.Next, q.Last = floor.Offset, floor.Last()
 	}
-	if err := q.Entries.Truncate(q.Next); err != nil || floor.Offset <= q.First {
+	all := q.Gaps.List()
+	q.Gaps = q.Gaps.UpTo(q.Next) // or they would hide the messages that get those offsets
+	if err := r.Catalog.ForgetGaps(q, all[len(q.Gaps.List()):]); err != nil {
 		return err
 	}
-	trim := queuetable.Trim{Queue: q, First: floor.Offset, Head: q.Head, FirstMark: q.Marks.First}
+	first := q.Gaps.Skip(max(floor.Offset, q.First))
+	if err := q.Entries.Truncate(q.Next); err != nil || first == q.First {
+		q.Gaps = q.Gaps.From(first)
+		return err
+	}
+	trim := queuetable.Trim{Queue: q, First: first, Head: q.Head, FirstMark: q.Marks.First}
 	if q.Head >= r.state.Start { // otherwise FinishTrim finds the head
 		v := r.state.ViewOf(q)
-		v.First = floor.Offset // the files before it may be gone
-		if trim, err = r.Deleter.PlanTrim(context.Background(), &v, floor.Offset); err != nil {
+		v.First = first // the files before it may be gone
+		if trim, err = r.Deleter.PlanTrim(context.Background(), &v, first); err != nil {
 			return err
 		}
 	}
@@ -112,7 +122,7 @@ func (r *recovery) keepLastEntry(q *queuetable.Queue) error {
 	if q.Next == 0 || !q.Empty() && q.Last.LogOffset >= r.state.Start {
 		return nil
 	}
-	if last, err := q.Entries.Entry(q.Next - 1); err != nil || last == q.Last {
+	if same, err := r.hasLastEntry(q); err != nil || same {
 		return err
 	}
 	if err := q.Entries.StartAt(q.Next - 1); err != nil {

@@ -15,6 +15,7 @@ import (
 
 	"mqfs/backend"
 	"mqfs/engine/internal/catalog"
+	"mqfs/engine/internal/commitlog"
 	"mqfs/engine/internal/inventory"
 	"mqfs/engine/internal/keyindex"
 	"mqfs/engine/internal/queuetable"
@@ -99,7 +100,7 @@ func (r *recovery) loadTopics() error {
 				row.Epoch = r.NewEpoch()
 			}
 			r.state.Topics[name] = queuetable.NewTopic(r.Files, name, row.Epoch, row.Since, row.Queues)
-			r.state.Topics[name].Repairs = row.Repairs
+			r.state.Topics[name].Repairs, r.state.Topics[name].Policy = row.Repairs, row.Policy
 		}
 	}
 	return nil
@@ -134,6 +135,10 @@ func (r *recovery) resume() (*replay, error) {
 	}
 	for _, q := range r.state.SortedQueues() {
 		q.Position, q.Sizes = saved.PositionOf(q), saved.SizesOf(q)
+		inv.Catalog.Restore(q)
+		if q.Gaps.Splits(q.Sizes.End.Offset) { // the gap's lengths can only be added whole
+			q.Sizes = queuetable.Sizes{}
+		}
 		if err := r.confirm(q); err != nil {
 			return nil, err
 		}
@@ -172,9 +177,9 @@ func (r *recovery) confirm(q *queuetable.Queue) error {
 			first, q.First = lowest, lowest
 		}
 	}
-	if last, err := q.Entries.Entry(q.Next - 1); err != nil {
+	if same, err := r.hasLastEntry(q); err != nil {
 		return err
-	} else if last != q.Last || !q.Entries.Covers(first, q.Next) {
+	} else if !same || !q.Entries.Covers(first, q.Next) {
 		return rebuildBecause("a file in %s/%s/%d is missing, short or behind", storedir.QueueDir, q.Topic.Name, q.ID)
 	}
 	if q.Marks.Next > q.Marks.First && !trimmed {
@@ -183,6 +188,22 @@ func (r *recovery) confirm(q *queuetable.Queue) error {
 		}
 	}
 	return nil
+}
+
+// hasLastEntry reports whether a queue's files have its last entry. If that now leads to a placeholder, the queue takes it over.
+func (r *recovery) hasLastEntry(q *queuetable.Queue) (bool, error) {
+	e, err := q.Entries.Entry(q.Next - 1)
+	if err != nil || e == q.Last || !e.Valid() || e == layout.Filler() {
+		return e == q.Last, err
+	}
+	record, ok, err := r.Files.RecordAt(e.LogOffset)
+	if ok && record.Placeholder() && q.Lists(record, q.Next-1) && record.Entry() == e {
+		q.Last = e
+	}
+	if commitlog.IsFault(err) {
+		err = nil
+	}
+	return e == q.Last, err
 }
 
 // rebuild replays the whole log. It overwrites queue files in place, since they may be all
@@ -201,6 +222,7 @@ func (r *recovery) rebuild() (*replay, error) {
 	for {
 		for q := range r.state.Queues() {
 			q.Position, q.Sizes = queuetable.Position{}, queuetable.Sizes{}
+			r.Inventory.Catalog.Restore(q)
 		}
 		if r.Files.Index != nil {
 			if err := r.Files.Index.Restore(nil, r.state.Start, false); err != nil {

@@ -3,6 +3,7 @@ package recovery
 import (
 	"errors"
 
+	"mqfs/backend"
 	"mqfs/engine/internal/commitlog"
 	"mqfs/engine/internal/queuetable"
 	"mqfs/engine/internal/storedir"
@@ -63,6 +64,7 @@ func (p *replay) run() error {
 	limit := max(p.limit(), p.synced)
 	total := int64(max(p.synced, p.dispatched, log.Base(max(limit-1, 0))) - p.from)
 	scanner := log.Scan(p.from)
+	scanner.CheckPadding = true
 	var last layout.LogOffset // the end of the last record
 	for {
 		record, ok, err := scanner.Next(limit)
@@ -120,6 +122,11 @@ func (p *replay) apply(record layout.Record) error {
 		return p.apply(record)
 	}
 	if record.SysFlag().Queued() {
+		// Some of the messages around it may have been swept already, which would look like damage.
+		if t.Grow(int(record.QueueID()) + 1); p.rebuilding && record.QueueOffset() < t.Queues[record.QueueID()].Front.Padded &&
+			record.LogOffset() < t.Queues[record.QueueID()].Front.End {
+			return nil
+		}
 		if err := p.enqueue(t, record); err != nil {
 			return err
 		}
@@ -129,7 +136,6 @@ func (p *replay) apply(record layout.Record) error {
 }
 
 func (p *replay) enqueue(t *queuetable.Topic, record layout.Record) error {
-	t.Grow(int(record.QueueID()) + 1)
 	d, e := p.dispatchFor(t.Queues[record.QueueID()]), record.Entry()
 	if record.QueueOffset() != d.Next {
 		if err := p.realign(d, record); err != nil {
@@ -159,6 +165,11 @@ func (p *replay) add(d *queuetable.Dispatch, e layout.Entry, stored, text int64)
 	if d.Count() == 0 {
 		p.pending = append(p.pending, d)
 	}
+	if gap := d.Queue.Gaps.Next(d.Next); gap.To-1 == d.Next { // the text counts a gap whole, at its end
+		text = gap.Lines
+	} else if gap.From <= d.Next {
+		text = 0
+	}
 	d.Add(e, stored, text)
 	p.entries++
 }
@@ -172,7 +183,7 @@ func (p *replay) realign(d *queuetable.Dispatch, record layout.Record) error {
 		return rebuildBecause("%s/%d does not go on from the last checkpoint", q.Topic.Name, q.ID)
 	case offset < d.Next:
 		return p.restartTopic(q, record)
-	case d.Next == 0 && (!explained || p.state.Start > q.Topic.Since):
+	case d.Next == 0 && (!explained || p.lacksFront(q)):
 		return p.startQueue(d, offset)
 	}
 	if listed, err := filesList(q, record); err != nil {
@@ -195,8 +206,13 @@ func (p *replay) restartTopic(q *queuetable.Queue, record layout.Record) error {
 			since = min(since, position.Head)
 		}
 	}
-	t.Epoch, t.Since = p.NewEpoch(), since
+	t.Epoch, t.Since, t.Policy = p.NewEpoch(), since, backend.Policy{}
 	return errRecreated
+}
+
+// lacksFront reports whether the log may have lost a queue's first messages to a deletion.
+func (p *replay) lacksFront(q *queuetable.Queue) bool {
+	return p.state.Start > q.Topic.Since || q.Front.Padded > 0
 }
 
 // startQueue starts a queue whose earlier messages have expired: at an offset, or at the damaged messages just before it.
@@ -208,6 +224,9 @@ func (p *replay) startQueue(d *queuetable.Dispatch, offset layout.QueueOffset) e
 		} else if !p.damage.covers(e) {
 			break
 		}
+	}
+	if f := q.Front; f.End > p.state.Start && f.Offset < first && p.damage.roomSince(f.End) >= first-f.Offset {
+		first = f.Offset // those in between cannot have expired
 	}
 	if err := q.Entries.StartAt(first); err != nil {
 		return err

@@ -1,21 +1,25 @@
 package retention
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"sync/atomic"
 	"time"
 
+	"mqfs/backend"
 	"mqfs/engine/internal/queuetable"
 	"mqfs/engine/internal/storedir"
 	"mqfs/layout"
 )
 
 // Cleaner deletes the oldest segments while they are expired or the disk is too full, as far as the settings ask.
+// Topics with a retention of their own are spared: where one has messages, it deletes those of the others around them.
 type Cleaner struct {
 	deleter *Deleter
 	files   *storedir.Files
 	table   *queuetable.Table
+	sweep   func() error
 	outlook atomic.Pointer[string]
 
 	// Only Clean uses these, within Deleter.Run.
@@ -25,8 +29,9 @@ type Cleaner struct {
 }
 
 // NewCleaner returns a cleaner that goes by the time of day, and by a clock that never steps.
-func NewCleaner(d *Deleter, uptime func() time.Duration) *Cleaner {
-	c := &Cleaner{deleter: d, files: d.Files, table: d.Table, clock: ageClock{uptime: uptime}, scanned: -1}
+// sweep frees the space of all that is deleted, within Deleter.Run.
+func NewCleaner(d *Deleter, uptime func() time.Duration, sweep func() error) *Cleaner {
+	c := &Cleaner{deleter: d, sweep: sweep, files: d.Files, table: d.Table, clock: ageClock{uptime: uptime}, scanned: -1}
 	c.outlook.Store(new(""))
 	c.clock.cutoff(d.Files.Now(), 0) // takes the first reading
 	return c
@@ -39,7 +44,7 @@ func (c *Cleaner) Outlook() string { return *c.outlook.Load() }
 func (c *Cleaner) Clean() error {
 	return c.deleter.Run(func() error {
 		for {
-			start, _ := c.table.Bounds()
+			start, _ := c.oldest()
 			due, why, err := c.judge(start)
 			if err != nil {
 				why = "the cleaner cannot go on: " + err.Error()
@@ -49,11 +54,55 @@ func (c *Cleaner) Clean() error {
 				return err
 			}
 			c.files.Logger.Info(why)
-			if err := c.deleter.trimLog(c.files.Log.SegmentEnd(start)); err != nil {
+			if err := c.deleteBefore(c.files.Log.SegmentEnd(start)); err != nil {
 				return err
 			}
 		}
 	})
+}
+
+func spared(q *queuetable.Queue) bool { return q.Topic.Policy.Retention != 0 }
+
+// oldest returns the first segment that has something to delete, or the log's end, and where the first spared message lies.
+func (c *Cleaner) oldest() (base, firstSpared layout.LogOffset) {
+	c.table.Read(func(s *queuetable.State) {
+		first := s.End
+		base, firstSpared = s.Start, storedir.EndOfTime
+		for q := range s.Queues() {
+			if !q.Empty() && spared(q) {
+				firstSpared = min(firstSpared, q.Head)
+			} else if !q.Empty() {
+				first = min(first, q.Head)
+			}
+		}
+		if firstSpared < c.files.Log.SegmentEnd(base) {
+			if base = first; first < s.End {
+				base = c.files.Log.Base(first)
+			}
+		}
+	})
+	return base, firstSpared
+}
+
+// deleteBefore deletes the messages before a segment, but for those that are spared.
+func (c *Cleaner) deleteBefore(next layout.LogOffset) error {
+	if _, firstSpared := c.oldest(); firstSpared >= next {
+		return c.deleter.trimLog(next)
+	}
+	var spans []backend.Span
+	for _, v := range c.deleter.queuesBefore(next, func(q *queuetable.Queue) bool { return !spared(q) }) {
+		first, err := v.FirstFrom(next)
+		if err != nil {
+			return err
+		}
+		if spans = append(spans, frontOf(&v, first)); first == v.First { // its head was only a guess
+			c.table.Update(func(*queuetable.State) { v.Original.Head = next })
+		}
+	}
+	if err := c.deleter.drop(context.Background(), spans); err != nil || c.files.Settings().ForceCleanRatio == 0 {
+		return err
+	}
+	return c.sweep() // or the disk would look as full as before, and the next segment be forced out too
 }
 
 // judge says whether the oldest segment should go now, and why or why not.
@@ -70,6 +119,9 @@ func (c *Cleaner) judge(base layout.LogOffset) (due bool, why string, err error)
 	}
 	// The segment being written is never forced out: on a disk that others fill, that would delete each message as it came.
 	tooFull := set.ForceCleanRatio > 0 && disk.Percent > set.ForceCleanRatio
+	if _, firstSpared := c.oldest(); tooFull && firstSpared < c.files.Log.SegmentEnd(base) && c.deleter.Ledger.Space().NoHoles {
+		tooFull = false // it would free nothing
+	}
 	if tooFull && end >= c.files.Log.SegmentEnd(base) {
 		return true, fmt.Sprintf("the disk is %d%% full, so the segment %s goes whatever its age", disk.Percent, name), nil
 	}

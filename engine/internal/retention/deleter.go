@@ -1,10 +1,12 @@
-// Package retention deletes messages, and frees their space. Cleaner chooses what has expired, and Deleter removes it.
+// Package retention deletes messages, and the files that hold nothing else. Cleaner chooses the segments
+// that have expired, Enforcer the messages that a topic's own policy lets go, and Deleter deletes them.
 //
 // Every deletion takes the same steps, so that a crash can neither undo it nor leave half of it: sync the log,
 // record the deletion in the catalog, hide the messages in the table, and only then remove files.
 package retention
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"math"
@@ -18,10 +20,11 @@ import (
 	"mqfs/engine/internal/queuetable"
 	"mqfs/engine/internal/reader"
 	"mqfs/engine/internal/storedir"
+	"mqfs/engine/internal/sweep"
 	"mqfs/layout"
 )
 
-// Deleter deletes the oldest messages of a queue, or the oldest segments of the log.
+// Deleter deletes messages of a queue, or the oldest segments of the log. It implements backend.Deleter.
 type Deleter struct {
 	Files        *storedir.Files
 	Table        *queuetable.Table
@@ -30,7 +33,10 @@ type Deleter struct {
 	Reader       *reader.Reader
 	Appender     *appender.Appender
 	Checkpointer *checkpoint.Checkpointer
+	Ledger       *sweep.Ledger
 	SyncLog      func() error
+	// Measure returns the lengths of messages that are to become a gap.
+	Measure func(context.Context, backend.Queue, backend.Epoch, backend.Gap) (queuetable.Lengths, error)
 	// PruneTopics drops the tombstones from before the log's start.
 	PruneTopics func(start layout.LogOffset) error
 }
@@ -51,6 +57,31 @@ func (d *Deleter) Run(deletion func() error) error {
 // Purge deletes all of a queue's messages.
 func (d *Deleter) Purge(ctx context.Context, name backend.Queue) error {
 	return d.Run(func() error { return d.trimQueue(ctx, name, math.MaxInt64) })
+}
+
+// DeleteTopic runs the deletion of a topic that has no messages. Its placeholders are swept after that.
+func (d *Deleter) DeleteTopic(name string, deletion func() error) error {
+	return d.Run(func() error {
+		var views []queuetable.View
+		d.Table.Read(func(s *queuetable.State) {
+			for _, q := range cmp.Or(s.Topics[name], &queuetable.Topic{}).Queues {
+				if q.Empty() && q.Next > 0 && q.Last.LogOffset >= s.Start {
+					views = append(views, s.ViewOf(q))
+				}
+			}
+		})
+		var hints sweep.Hints
+		for i, v := range views {
+			hints.AddFront(&views[i], v.Next, v.Next)
+		}
+		if len(views) > 0 { // no count would show that the row was lost, so it is durable first
+			d.Ledger.Add(&hints)
+			if err := d.Catalog.Commit(d.Ledger.Save(0)); err != nil {
+				return err
+			}
+		}
+		return deletion()
+	})
 }
 
 // RemoveFile deletes the oldest segment or queue file. Any other is ErrNotOldest.
@@ -80,32 +111,15 @@ func (d *Deleter) RemoveFile(ctx context.Context, dir backend.Dir, name string) 
 
 // trimQueue deletes a queue's messages before an offset.
 func (d *Deleter) trimQueue(ctx context.Context, name backend.Queue, first layout.QueueOffset) error {
-	v, err := d.Table.View(name, 0)
-	if first = min(first, v.Next); err != nil || first <= v.First {
+	if _, err := d.Table.View(name, 0); err != nil {
 		return err
 	}
-	last := v.Last
-	if first < v.Next {
-		if last, err = d.Reader.CheckedEntry(ctx, &v, first-1); err != nil {
-			return err
-		}
-	}
-	trim, err := d.PlanTrim(ctx, &v, first)
-	if err != nil {
-		return err
-	}
-	if err := d.SyncLog(); err != nil {
-		return err
-	}
-	if err := d.Catalog.Commit(d.Catalog.PutFloor(v.Original, first, last)); err != nil {
-		return err
-	}
-	d.Table.Delete(func(*queuetable.State) { trim.Apply() })
-	return d.RemoveQueueFiles(trim)
+	return d.drop(ctx, []backend.Span{{Queue: name, To: first}})
 }
 
-// PlanTrim works out where a queue will stand once its messages before an offset are deleted.
+// PlanTrim works out where a queue will stand once its messages before an offset are deleted, and any gap that follows.
 func (d *Deleter) PlanTrim(ctx context.Context, v *queuetable.View, first layout.QueueOffset) (queuetable.Trim, error) {
+	first = v.Gaps.Skip(first)
 	trim := queuetable.Trim{Queue: v.Original, First: first, Head: v.LogEnd, FirstMark: v.Marks.Next}
 	if first >= v.Next {
 		return trim, nil

@@ -40,7 +40,7 @@ func TestNothingIsHiddenUntilTheCatalogHasTheDeletion(t *testing.T) {
 func TestOnlyTimeThatHasPassedExpiresASegment(t *testing.T) {
 	r := storetest.New(t, func(s *backend.Settings) { s.Retention = time.Hour })
 	var uptime time.Duration
-	cleaner := retention.NewCleaner(r.Deleter(), func() time.Duration { return uptime })
+	cleaner := retention.NewCleaner(r.Deleter(), func() time.Duration { return uptime }, nil)
 	r.Clock, uptime = r.Clock.Add(time.Minute), time.Minute
 	r.Put(a, 3)
 

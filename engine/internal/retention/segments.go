@@ -53,6 +53,17 @@ func (d *Deleter) trimLog(start layout.LogOffset) error {
 	if err != nil {
 		return err
 	}
+	var messages int64
+	d.Table.Read(func(s *queuetable.State) {
+		for _, trim := range trims {
+			messages += lostBefore(new(s.ViewOf(trim.Queue)), trim.First)
+		}
+	})
+	if messages > 0 {
+		if err := d.Ledger.Save(messages); storedir.IgnoreShortage(err) != nil {
+			return err
+		}
+	}
 	if err := d.Catalog.Commit(d.Catalog.UpdateStore(func(row *catalog.Store) { row.Start = start })); err != nil {
 		return err
 	}
@@ -68,16 +79,21 @@ func (d *Deleter) FinishTrim(start layout.LogOffset) error {
 	return d.removeBefore(start, trims)
 }
 
-// planTrims plans a trim for each queue that has messages before a log offset.
-func (d *Deleter) planTrims(start layout.LogOffset) ([]queuetable.Trim, error) {
-	var views []queuetable.View
+// queuesBefore returns those of the wanted queues that have messages before a log offset.
+func (d *Deleter) queuesBefore(start layout.LogOffset, wanted func(*queuetable.Queue) bool) (views []queuetable.View) {
 	d.Table.Read(func(s *queuetable.State) {
 		for _, q := range s.SortedQueues() {
-			if !q.Empty() && q.Head < start {
+			if !q.Empty() && q.Head < start && wanted(q) {
 				views = append(views, s.ViewOf(q))
 			}
 		}
 	})
+	return views
+}
+
+// planTrims plans a trim for each queue that has messages before a log offset.
+func (d *Deleter) planTrims(start layout.LogOffset) ([]queuetable.Trim, error) {
+	views := d.queuesBefore(start, func(*queuetable.Queue) bool { return true })
 	trims := make([]queuetable.Trim, len(views))
 	for i := range views {
 		first, err := views[i].FirstFrom(start)
@@ -130,7 +146,8 @@ func (d *Deleter) removeBefore(start layout.LogOffset, trims []queuetable.Trim) 
 	if len(segments) == 0 {
 		return nil
 	}
-	return errors.Join(d.removeIndexFiles(start), storedir.IgnoreShortage(d.PruneTopics(start)))
+	d.Ledger.Swept(start)
+	return errors.Join(d.removeIndexFiles(start), storedir.IgnoreShortage(d.Files.Freed.Prune(start, storedir.EndOfTime)), storedir.IgnoreShortage(d.PruneTopics(start)))
 }
 
 func (d *Deleter) removeIndexFiles(start layout.LogOffset) error {

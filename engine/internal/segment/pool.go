@@ -65,6 +65,12 @@ func (p *Pool) WritePart(path string, b []byte, at int64) (n int, err error) {
 	return n, err
 }
 
+// Punch is vfs.File.Punch.
+func (p *Pool) Punch(path string, at, length int64) error {
+	defer p.MarkDirty(path)
+	return p.With(path, func(f vfs.File) error { return f.Punch(at, length) })
+}
+
 // Create makes sure that a file and its directories exist, and that it has at least this size. It is sparse at first.
 // The next Sync covers it even if it was there, as a killed writer may have left it unsynced.
 func (p *Pool) Create(path string, size int64) error {

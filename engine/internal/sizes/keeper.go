@@ -93,7 +93,7 @@ func (k *Keeper) step(ctx context.Context, name backend.Queue, epoch backend.Epo
 	tally.Begin(&v.Queue)
 	next, err := k.scan(ctx, &v, tally.End.Offset, v.Next, stepSize, func(offset layout.QueueOffset, item *backend.Item) {
 		tally.Add(offset, sizesOf(&sizer, item))
-	})
+	}, func(gap queuetable.Gap) { tally.Add(gap.To-1, gap.Sizes) })
 	if isGone(err) {
 		return true, nil // the next step starts after the deletion
 	} else if err != nil {
@@ -103,10 +103,10 @@ func (k *Keeper) step(ctx context.Context, name backend.Queue, epoch backend.Epo
 	return next < v.Next, k.Pause(func() error { return k.publish(&v, &tally) })
 }
 
-// publish shows a tally, unless an append has begun anew after a deletion. It needs the appender paused.
+// publish shows a tally, unless a deletion has outdated it. It needs the appender paused.
 func (k *Keeper) publish(v *queuetable.View, tally *queuetable.Tally) error {
 	now, err := k.Table.View(v.Name(), v.Topic.Epoch)
-	if err != nil || now.Sizes.End != v.Sizes.End {
+	if err != nil || now.Sizes.End != v.Sizes.End || now.Gaps != v.Gaps {
 		return err
 	}
 	if k.Guard.Writable() == nil { // sizes are still told when writes have stopped
@@ -122,10 +122,18 @@ func (k *Keeper) publish(v *queuetable.View, tally *queuetable.Tally) error {
 }
 
 // scan visits the messages between two offsets, until it has read about limit bytes. A damaged one has a nil item.
-// It returns the offset to go on from.
-func (k *Keeper) scan(ctx context.Context, v *queuetable.View, from, to layout.QueueOffset, limit int, visit func(layout.QueueOffset, *backend.Item)) (layout.QueueOffset, error) {
+// It passes each gap whole, and returns the offset to go on from. A gap that the view lacks is backend.ErrGone.
+func (k *Keeper) scan(
+	ctx context.Context, v *queuetable.View, from, to layout.QueueOffset, limit int, visit func(layout.QueueOffset, *backend.Item), pass func(queuetable.Gap),
+) (layout.QueueOffset, error) {
 	var b backend.Batch
 	for read := 0; read < limit && from < to && ctx.Err() == nil; read += max(b.Size(), layout.RecordOverhead) {
+		if gap := v.Gaps.Next(from); gap.From <= from {
+			pass(gap)
+			from = gap.To
+			b.Reset()
+			continue
+		}
 		next, err := k.Reader.Read(ctx, backend.Span{Queue: v.Name(), Epoch: v.Topic.Epoch, From: from, To: to}, &b)
 		if reader.IsDamage(err) {
 			visit(from, nil)
@@ -138,6 +146,9 @@ func (k *Keeper) scan(ctx context.Context, v *queuetable.View, from, to layout.Q
 			visit(b.Items[i].QueueOffset(), &b.Items[i])
 		}
 		from = next
+	}
+	if now, err := k.Table.View(v.Name(), v.Topic.Epoch); err == nil && now.Gaps != v.Gaps {
+		return from, backend.ErrGone
 	}
 	return from, ctx.Err()
 }

@@ -45,12 +45,15 @@ func (k *Keeper) open(ctx context.Context, name backend.Text, upTo layout.QueueO
 	}
 }
 
+// shown returns a mark's position once the gaps before it are left out. Only such positions leave this package.
+func (t *text) shown(m bytemarks.Mark) int64 { return m.Position - t.Gaps.Before(m.Offset).Of(t.form) }
+
 // around returns the last mark for which past is false, and the next. The former may be that of a deleted message.
 func (t *text) around(past func(bytemarks.Mark) bool) (before, after bytemarks.Mark) {
 	if t.form == render.Lines {
-		before, after, _ = t.MarkFiles.Search(t.Marks, t.start, t.end, past)
+		before, after, _ = t.SearchMarks(t.start, t.end, past)
 	} else {
-		low, high, _ := t.SizeFiles.Search(t.Sizes.Marks, t.Sizes.Start, t.Sizes.End, func(m bytemarks.SizeMark) bool { return past(m.In(t.form)) })
+		low, high, _ := t.SearchSizes(t.Sizes.Start, t.Sizes.End, func(m bytemarks.SizeMark) bool { return past(m.In(t.form)) })
 		before, after = low.In(t.form), high.In(t.form)
 	}
 	if before.Offset < t.start.Offset {
@@ -63,21 +66,21 @@ func (t *text) around(past func(bytemarks.Mark) bool) (before, after bytemarks.M
 func (k *Keeper) Position(ctx context.Context, name backend.Text, offset layout.QueueOffset) (int64, error) {
 	for {
 		t, err := k.open(ctx, name, offset)
-		switch {
+		switch offset := min(offset, t.Gaps.Next(offset).From); {
 		case err != nil:
 			return 0, err
 		case offset < t.First:
 			return 0, t.Gone()
 		case offset >= t.end.Offset:
-			return t.end.Position, nil
+			return t.shown(t.end), nil
 		case offset == t.start.Offset:
-			return t.start.Position, nil
+			return t.shown(t.start), nil
 		case offset == t.First:
 			err = k.findStart(ctx, &t)
 		default:
 			var position int64
 			if position, err = k.between(ctx, &t, offset); err == nil {
-				return position, nil
+				return t.shown(bytemarks.Mark{Offset: offset, Position: position}), nil
 			}
 		}
 		if err != nil && !isGone(err) { // after a deletion, the next round tells whether it matters
@@ -98,8 +101,8 @@ func (k *Keeper) between(ctx context.Context, t *text, offset layout.QueueOffset
 	}
 	for _, m := range marks {
 		sum, damaged, err := k.sum(ctx, t, min(m.Offset, offset), max(m.Offset, offset))
-		if position = m.Position + sum.of(t.form); m.Offset > offset {
-			position = m.Position - sum.of(t.form)
+		if position = m.Position + sum.Of(t.form); m.Offset > offset {
+			position = m.Position - sum.Of(t.form)
 		}
 		if err != nil || !damaged {
 			return position, err
@@ -114,7 +117,7 @@ func (k *Keeper) findStart(ctx context.Context, t *text) error {
 	if t.form == render.Lines {
 		lines, _ = t.MarkFrom(t.First)
 	} else {
-		_, sizes, _ = t.SizeFiles.Search(t.Sizes.Marks, sizes, sizes, func(m bytemarks.SizeMark) bool { return m.Offset >= t.First })
+		_, sizes, _ = t.SearchSizes(sizes, sizes, func(m bytemarks.SizeMark) bool { return m.Offset >= t.First })
 		lines = sizes.In(t.form)
 	}
 	sum, _, err := k.sum(ctx, t, t.First, lines.Offset)
@@ -125,7 +128,7 @@ func (k *Keeper) findStart(ctx context.Context, t *text) error {
 		switch q := t.Original; {
 		case q.First != t.First:
 		case t.form == render.Lines:
-			q.TextStart = max(lines.Position-sum.lines, 0)
+			q.TextStart = max(lines.Position-sum.Lines, 0)
 		default:
 			q.Sizes.Start = bytemarks.SizeMark{Offset: t.First, Sizes: sizes.Minus(sum.Sizes)}
 		}
@@ -133,31 +136,18 @@ func (k *Keeper) findStart(ctx context.Context, t *text) error {
 	return nil
 }
 
-// total is the length of some messages, either as lines or in the other forms.
-type total struct {
-	lines int64
-	render.Sizes
-}
-
-func (t total) of(f render.Form) int64 {
-	if f == render.Lines {
-		return t.lines
-	}
-	return t.Of(f)
-}
-
-func (k *Keeper) sum(ctx context.Context, t *text, from, to layout.QueueOffset) (sum total, damaged bool, err error) {
+func (k *Keeper) sum(ctx context.Context, t *text, from, to layout.QueueOffset) (sum queuetable.Lengths, damaged bool, err error) {
 	var sizer render.Sizer
 	_, err = k.scan(ctx, &t.View, from, to, math.MaxInt, func(_ layout.QueueOffset, item *backend.Item) {
 		switch damaged = damaged || item == nil; {
 		case t.form != render.Lines:
-			sum.Sizes = sum.Plus(sizesOf(&sizer, item))
+			sum.Sizes = sum.Sizes.Plus(sizesOf(&sizer, item))
 		case item == nil:
-			sum.lines += render.Unreadable
+			sum.Lines += render.Unreadable
 		default:
-			sum.lines += queuetable.RecordTextSize(item.Record)
+			sum.Lines += queuetable.RecordTextSize(item.Record)
 		}
-	})
+	}, func(gap queuetable.Gap) { sum = sum.Plus(gap.Lengths) })
 	return sum, damaged, err
 }
 
@@ -180,7 +170,7 @@ func (k *Keeper) Extent(ctx context.Context, name backend.Queue) (backend.Extent
 	if err != nil {
 		return backend.Extent{}, err
 	}
-	return backend.Extent{QueueInfo: t.Info(), Start: t.start.Position, End: t.end.Position}, nil
+	return backend.Extent{QueueInfo: t.Info(), Start: t.shown(t.start), End: t.shown(t.end)}, nil
 }
 
 // Locate implements backend.Extents.
@@ -189,15 +179,15 @@ func (k *Keeper) Locate(ctx context.Context, name backend.Text, position int64) 
 	switch {
 	case err != nil:
 		return 0, 0, err
-	case position < t.start.Position:
+	case position < t.shown(t.start):
 		return 0, 0, t.Gone()
-	case position >= t.end.Position:
-		return t.end.Offset, t.end.Position, nil
-	case position == t.start.Position:
-		return t.start.Offset, t.start.Position, nil
+	case position >= t.shown(t.end):
+		return t.end.Offset, t.shown(t.end), nil
+	case position == t.shown(t.start):
+		return t.start.Offset, position, nil
 	}
-	mark, _ := t.around(func(m bytemarks.Mark) bool { return m.Position > position })
-	return mark.Offset, mark.Position, nil
+	mark, _ := t.around(func(m bytemarks.Mark) bool { return t.shown(m) > position })
+	return t.Gaps.Skip(mark.Offset), t.shown(mark), nil
 }
 
 // Floor implements backend.Extents. The entry of the last deleted message is usually still in its file.
@@ -206,6 +196,8 @@ func (k *Keeper) Floor(_ context.Context, name backend.Queue, epoch backend.Epoc
 	switch {
 	case err != nil || v.First == 0:
 		return 0, err
+	case v.Front.Offset == v.First && (v.Empty() || v.Front.End <= v.Head): // its entry may lead to a placeholder by now
+		return v.Front.End, nil
 	case v.Empty():
 		return v.Last.End(), nil
 	}
@@ -214,4 +206,22 @@ func (k *Keeper) Floor(_ context.Context, name backend.Queue, epoch backend.Epoc
 		return last.End(), err
 	}
 	return v.Head, err
+}
+
+// Measure returns the lengths of a range of messages that has no gap, for one that is about to be made.
+// It also measures the queue that far, so that the end of its sizes cannot fall within the gap.
+func (k *Keeper) Measure(ctx context.Context, q backend.Queue, epoch backend.Epoch, r backend.Gap) (lengths queuetable.Lengths, err error) {
+	into := [...]*int64{render.Lines: &lengths.Lines, render.JSON: &lengths.JSON, render.Rows: &lengths.Rows}
+	for form := render.Lines; form <= render.Rows; form++ {
+		name := backend.Text{Queue: q, Epoch: epoch, Form: form}
+		end, err := k.Position(ctx, name, r.To)
+		if err != nil {
+			return lengths, err
+		}
+		start, err := k.Position(ctx, name, r.From)
+		if *into[form] = end - start; err != nil {
+			return lengths, err
+		}
+	}
+	return lengths, nil
 }

@@ -43,6 +43,9 @@ const (
 	DamagedDir  = "mqfs/damaged"
 	SumsDir     = "mqfs/index"
 	CutDir      = "mqfs/cut"
+	FreedDir    = "mqfs/freed"
+	// PlanName is a file in the log's first directory, so that a broker refuses the store while it is there.
+	PlanName = "sweep"
 	// SizeMarksName is a directory within that of a queue's marks, so that any mqfs removes it with the topic.
 	SizeMarksName = "sizes"
 )
@@ -98,6 +101,9 @@ func (d *Dir) Lacks(path string) bool {
 	_, err := d.FS.Stat(path)
 	return errors.Is(err, fs.ErrNotExist)
 }
+
+// PlanPath returns the file that exists while a part of the log is being overwritten.
+func (d *Dir) PlanPath() string { return filepath.Join(d.LogDirs[0], PlanName) }
 
 // InUse reports whether an mqfs or a broker is writing the store.
 func (d *Dir) InUse() (bool, error) { return d.FS.Locked(d.Path(LockFile)) }

@@ -1,11 +1,13 @@
 package storedir
 
 import (
+	"cmp"
 	"math"
 	"sync/atomic"
 
 	"mqfs/backend"
 	"mqfs/engine/internal/commitlog"
+	"mqfs/engine/internal/freed"
 	"mqfs/engine/internal/keyindex"
 	"mqfs/engine/internal/segment"
 	"mqfs/internal/vfs"
@@ -28,6 +30,7 @@ const EndOfTime = layout.LogOffset(math.MaxInt64)
 type Files struct {
 	*Dir
 	Log   *commitlog.Log
+	Freed *freed.Map
 	Index *keyindex.Index // nil when it is off
 	// QueuePool holds the files of every queue and of its marks, and IndexPool those of the Index.
 	QueuePool, IndexPool *segment.Pool
@@ -59,6 +62,7 @@ func Open(dir *Dir, settings backend.Settings, spare vfs.FS) *Files {
 	}
 	f.settings.Store(&settings)
 	f.Log = commitlog.Open(f.logPool, dir.LogDirs, settings.SegmentSize, nil)
+	f.Freed = freed.New(cmp.Or(spare, dir.FS), dir.Path(FreedDir), f.Log)
 	if !settings.IndexOff {
 		f.Index = f.NewIndex()
 	}

@@ -21,6 +21,7 @@ import (
 	"mqfs/engine/internal/reader"
 	"mqfs/engine/internal/retention"
 	"mqfs/engine/internal/storedir"
+	"mqfs/engine/internal/sweep"
 	"mqfs/engine/internal/topics"
 	"mqfs/internal/vfs"
 	"mqfs/internal/vfs/memfs"
@@ -103,6 +104,7 @@ func open(t *testing.T, disk *memfs.FS, settings backend.Settings) *Rig {
 		return &retention.Deleter{
 			Files: files, Table: table, Guard: guard, Catalog: r.Catalog(), Reader: r.Reader(), Appender: r.Appender(),
 			Checkpointer: r.Checkpointer(), SyncLog: r.Syncer().Sync, PruneTopics: r.Topics().Prune,
+			Ledger: &sweep.Ledger{Table: table, Catalog: r.Catalog()},
 		}
 	})
 	return r

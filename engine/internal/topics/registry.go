@@ -149,7 +149,7 @@ func (r *Registry) tombstone(name string) error {
 	var losses int64
 	r.Table.Read(func(s *queuetable.State) { losses = s.PastLosses })
 	for _, q := range queues {
-		losses += int64(q.First) + q.Repairs
+		losses += q.Losses()
 	}
 	if err := r.Catalog.UpdateStore(func(row *catalog.Store) { row.Losses = losses }); err != nil {
 		return r.Catalog.Commit(err)

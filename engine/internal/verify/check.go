@@ -48,6 +48,7 @@ type checker struct {
 	Store
 	found    Findings
 	messages int64
+	sweeping bool             // deleted messages may be half overwritten
 	durable  layout.LogOffset // queues and Index need not hold the records from here on
 	cursors  map[*queuetable.Queue]*cursor
 	light    map[string]*queuetable.Queue // the light queues, by name
@@ -75,6 +76,7 @@ func (c *checker) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	c.sweeping = running || !c.Files.Lacks(c.Files.PlanPath())
 	if c.durable = c.State.End; inv.Unclean && inv.CheckpointHolds() {
 		c.durable = inv.Checkpoint.Position
 	} else if inv.Unclean {
@@ -97,6 +99,10 @@ func (c *checker) run(ctx context.Context) error {
 	case problem != nil:
 		c.Files.Note("the Index was not checked: %v", problem)
 	default:
+		if inv.Unclean && inv.CheckpointHolds() { // since then, files may have gone with their segments
+			expired := func(f keyindex.File) bool { return f.Header.LastOffset < c.State.Start }
+			c.Files.Index.LoadCheckpoint(slices.DeleteFunc(c.Files.Index.Files(), expired))
+		}
 		c.keys = c.Files.Index.Audit(!running && !inv.Unclean, c.damagedFile)
 	}
 	for name, t := range c.State.Topics {
@@ -163,7 +169,9 @@ func (c *checker) checkMarks(q *queuetable.Queue) {
 
 func (c *checker) checkLog(ctx context.Context) error {
 	start, end := c.State.Start, c.State.End
-	for n, scanner := 0, c.Files.Log.Scan(start); ; n++ {
+	scanner := c.Files.Log.Scan(start)
+	scanner.CheckPadding = true
+	for n := 0; ; n++ {
 		if n%4096 == 0 {
 			if c.found.Progress(int64(scanner.At-start), int64(end-start)); ctx.Err() != nil {
 				return ctx.Err()
@@ -172,6 +180,10 @@ func (c *checker) checkLog(ctx context.Context) error {
 		r, ok, err := scanner.Next(end)
 		switch {
 		case commitlog.IsFault(err):
+			if end, freed := c.Files.Freed.End(scanner.At); freed && c.sweeping {
+				scanner.At = end
+				continue
+			}
 			c.found.Damage(c.Files.Damage(scanner.At, err))
 			err = scanner.Skip(end)
 		case err == nil && !ok:
@@ -231,7 +243,9 @@ func (c *checker) skipTo(q *queuetable.Queue, offset layout.QueueOffset) *cursor
 		c.cursors[q] = at
 	}
 	if offset > at.next {
-		c.found.Lost(q.Name(), at.next, offset)
+		for _, lost := range q.Gaps.Outside(at.next, offset) {
+			c.found.Lost(q.Name(), lost.From, lost.To)
+		}
 		at.next, at.entries = offset, at.entries[:0]
 	}
 	return at

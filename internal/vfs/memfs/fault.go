@@ -31,6 +31,7 @@ const (
 	OpSize     Kind = "size"
 	OpTruncate Kind = "truncate"
 	OpAllocate Kind = "allocate"
+	OpPunch    Kind = "punch"
 	OpSync     Kind = "sync"
 	OpNextData Kind = "nextdata"
 )
@@ -40,14 +41,14 @@ type Op struct {
 	Kind           Kind
 	Path           string // for an open file, the name by which it was opened
 	N              int    // counts calls from 1, since SetFault
-	Offset, Length int64  // of a read, write or allocation
+	Offset, Length int64  // of a read, write, allocation or hole
 	Held           bool   // the directory to sync is open already
 }
 
 // Mutates reports whether the call can change what a crash leaves. A test that crashes at each call may skip the others.
 func (op Op) Mutates() bool {
 	switch op.Kind {
-	case OpCreate, OpMkdir, OpRemove, OpRename, OpSyncDir, OpSyncAll, OpLock, OpWrite, OpTruncate, OpAllocate, OpSync:
+	case OpCreate, OpMkdir, OpRemove, OpRename, OpSyncDir, OpSyncAll, OpLock, OpWrite, OpTruncate, OpAllocate, OpPunch, OpSync:
 		return true
 	}
 	return false

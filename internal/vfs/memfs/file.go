@@ -23,7 +23,7 @@ func (f *file) run(kind Kind, offset, length int64, work func(c *contents, fault
 			return fs.ErrClosed
 		case offset < 0 || length < 0:
 			return syscall.EINVAL
-		case !f.writable && (kind == OpWrite || kind == OpTruncate || kind == OpAllocate):
+		case !f.writable && (kind == OpWrite || kind == OpTruncate || kind == OpAllocate || kind == OpPunch):
 			return syscall.EBADF
 		}
 		return work(f.node.data, fault)
@@ -110,6 +110,23 @@ func (f *file) Allocate(offset, length int64) error {
 			f.resize(max(c.size, at))
 		}
 		return err
+	})
+}
+
+func (f *file) Punch(offset, length int64) error {
+	return f.do(OpPunch, offset, length, func(c *contents) error {
+		for index := offset / pageSize; index*pageSize < min(offset+length, c.size); index++ {
+			switch from, to := max(offset-index*pageSize, 0), min(offset+length-index*pageSize, pageSize); {
+			case c.pages[index] != nil && to-from == pageSize:
+				c.setPage(index, nil)
+				f.disk.used -= pageSize
+			case written(c.pages[index]):
+				p := *c.pages[index]
+				clear(p[from:to])
+				c.setPage(index, &p)
+			}
+		}
+		return nil
 	})
 }
 
