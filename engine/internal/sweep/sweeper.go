@@ -191,6 +191,9 @@ func (s *Sweeper) fillFronts() error {
 		if err != nil {
 			return err
 		}
+		if path, _ := q.Entries.Locate(lowest); fronts[q] == 0 { // a killed writer may have removed older files, and not synced that
+			s.Files.QueuePool.MarkDirsDirty(path)
+		}
 		err = s.Guard.Reserve.Retry(func() error {
 			return q.Entries.Change(max(fronts[q], lowest), q.Front.Padded, func(layout.QueueOffset, layout.Entry) layout.Entry { return layout.Filler() })
 		})

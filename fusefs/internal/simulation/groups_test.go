@@ -20,7 +20,7 @@ func (w *world) consume(t *topic, q *queue) {
 	}
 	for offset, left := q.first, 1+w.rng.IntN(8); offset < len(q.log) && left > 0; offset++ {
 		m, ref := q.log[offset], q.ref(offset)
-		if m.ack != unacknowledged || w.rng.IntN(4) == 0 {
+		if m.gone || m.ack != unacknowledged || w.rng.IntN(4) == 0 {
 			continue
 		}
 		left--

@@ -1,7 +1,6 @@
 package simulation
 
 import (
-	"cmp"
 	"errors"
 	"math"
 	"os"
@@ -16,9 +15,10 @@ import (
 
 // record is what the model needs of a stored message.
 type record struct {
-	body, key string
-	at        layout.LogOffset
-	stored    int64
+	body, key    string
+	at           layout.LogOffset
+	stored, size int64
+	offset       int
 }
 
 func (w *world) read(q *queue, from int) (records []record) {
@@ -28,20 +28,28 @@ func (w *world) read(q *queue, from int) (records []record) {
 			return records
 		}
 		for _, item := range w.batch.Items {
-			require(int(item.QueueOffset()) == from+len(records), "%v skips to offset %d", q.name, item.QueueOffset())
-			records = append(records, record{string(item.StoredBody()), string(item.Properties().Get(layout.PropKeys)), item.LogOffset(), item.Stored()})
+			records = append(records, record{
+				string(item.StoredBody()), string(item.Properties().Get(layout.PropKeys)), item.LogOffset(), item.Stored(), int64(item.Size()), int(item.QueueOffset()),
+			})
 		}
 		at = next
 	}
 }
 
-// bounds checks where a queue starts, and returns that and where it ends.
+// bounds checks what a queue has lost, which may never come back. It returns where the queue starts and ends.
 func (w *world) bounds(q *queue) (first, next int) {
 	info, err := w.store.Queue(ctx, q.name)
 	must(err)
 	first, next = int(info.First), int(info.Next)
 	require(first >= q.first, "%v starts at %d, so messages deleted before %d are back", q.name, first, q.first)
-	require(first <= max(q.first, q.deletable), "%v starts at %d, but only messages before %d were to be deleted", q.name, first, max(q.first, q.deletable))
+	for ; q.first < first; q.first++ {
+		q.lose(q.first)
+	}
+	for _, gap := range w.store.Capabilities().Policies.Gaps(q.name) {
+		for offset := gap.From; offset < gap.To; offset++ {
+			q.lose(int(offset))
+		}
+	}
 	return first, next
 }
 
@@ -86,6 +94,7 @@ func (w *world) judge(b crashKind) {
 			continue
 		}
 		t.unsure, names = false, append(names, t.name)
+		t.policies = []backend.Policy{w.policy(t)}
 		for _, q := range t.queues {
 			w.judgeQueue(q, b)
 			w.judgeInbox(t, q, b)
@@ -107,17 +116,24 @@ func (w *world) check() {
 
 func (w *world) judgeQueue(q *queue, b crashKind) {
 	first, next := w.bounds(q)
-	q.first, q.deletable = first, first
+	q.deletable = first
 	// Its id would be given out again, and a broker would take the queue's next offset from a dead entry.
 	require(first == 0 || q.log[first-1].at < w.store.Status().LogEnd, "the log ends before the last deleted message of %v", q.name)
 	records := w.read(q, first)
-	require(first+len(records) == next, "%v has %d messages from %d to %d", q.name, len(records), first, next)
-	same := 0
-	for same < min(len(records), len(q.live())) && records[same] == (record{q.live()[same].body, q.live()[same].key, q.live()[same].at, q.live()[same].stored}) {
-		same++
+	end, rest := first, records
+	for ; end < min(next, len(q.log)); end++ {
+		m := q.log[end]
+		if m.doomed = false; m.gone {
+			require(len(rest) == 0 || rest[0].offset > end, "the deleted %v is back", m)
+		} else if len(rest) > 0 && rest[0] == (record{m.body, m.key, m.at, m.stored, m.size, end}) {
+			rest = rest[1:]
+		} else {
+			break
+		}
 	}
-	q.cut(first+same, b)
-	for _, r := range records[same:] {
+	require(end+len(rest) == next, "%v has %d new messages from %d to %d", q.name, len(rest), end, next)
+	q.cut(end, b)
+	for _, r := range rest {
 		q.appendRecord(r, b)
 	}
 	q.markSynced()
@@ -159,8 +175,7 @@ func (w *world) judgeInbox(t *topic, q *queue, b crashKind) {
 }
 
 func (w *world) judgeKeys(t *topic) {
-	live := slices.Concat(t.queues[0].live(), t.queues[1].live())
-	slices.SortFunc(live, func(a, b *message) int { return cmp.Compare(a.at, b.at) })
+	live := t.live()
 	for _, key := range keys[1:] {
 		var want []layout.LogOffset
 		for _, m := range live {
@@ -203,8 +218,10 @@ func (w *world) judgeGroup(t *topic) {
 	must(err)
 	count := 0
 	for _, q := range t.queues {
-		for i, m := range q.live() {
-			if slices.Contains(pending, refName(q.ref(q.first+i), "")) {
+		for i, m := range q.log[q.first:] {
+			if m.gone {
+				continue
+			} else if slices.Contains(pending, refName(q.ref(q.first+i), "")) {
 				require(m.ack != saved, "%v is pending, though its acknowledgement was saved", m)
 				m.ack = unacknowledged
 				count++

@@ -1,6 +1,7 @@
 package simulation
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strconv"
@@ -48,7 +49,10 @@ type message struct {
 	body   string
 	at     layout.LogOffset
 	stored int64
-	ack    acknowledgement
+	size   int64 // of its record
+	// It may be deleted on its own, or has been.
+	doomed, gone bool
+	ack          acknowledgement
 }
 
 func (m *message) String() string { return fmt.Sprintf("message %d of %v", m.number, m.queue.name) }
@@ -80,7 +84,17 @@ type queue struct {
 	unseen           []*message // sent, and not seen in the queue
 }
 
-func (q *queue) live() []*message { return q.log[q.first:] }
+func (q *queue) live() []*message {
+	return slices.DeleteFunc(slices.Clone(q.log[q.first:]), func(m *message) bool { return m.gone })
+}
+
+// lose notes that the store lacks the message at an offset.
+func (q *queue) lose(offset int) {
+	require(offset < len(q.log), "%v lacks the message %d, which was never seen", q.name, offset)
+	m := q.log[offset]
+	require(m.gone || m.doomed || offset < q.deletable, "%v is gone, but was not to be deleted", m)
+	m.gone = true
+}
 
 // forget rules out that an unseen message ever turns up.
 func (q *queue) forget(m *message) {
@@ -98,12 +112,13 @@ func (q *queue) find(body string) *message {
 
 // appendRecord takes a record as the queue's next.
 func (q *queue) appendRecord(r record, b crashKind) {
+	require(r.offset == len(q.log), "%v skips to offset %d", q.name, r.offset)
 	m := q.find(r.body)
 	require(!m.held, "%v is published, though it is held", m)
 	require(slices.Contains(m.bodies[max(m.promised[b]-1, 0):], r.body) && r.key == m.key, "%v has changed to %.60q with the key %q", m, r.body, r.key)
 	require(m.after == nil || m.after.placed, "%v is stored without %v, which came before it", m, m.after)
 	q.forget(m)
-	m.placed, m.body, m.at, m.stored, m.hadRow = true, r.body, r.at, r.stored, m.draft
+	m.placed, m.body, m.at, m.stored, m.size, m.hadRow = true, r.body, r.at, r.stored, r.size, m.draft
 	q.log = append(q.log, m)
 }
 
@@ -111,9 +126,10 @@ func (q *queue) appendRecord(r record, b crashKind) {
 func (q *queue) cut(offset int, b crashKind) {
 	for _, m := range q.log[offset:] {
 		require(b == powerCut, "%v was visible, and a kill has lost it", m)
+		require(!m.gone, "the offset of the deleted %v will be used again", m)
 		require(m.ack != saved, "%v is lost, and its acknowledgement was saved", m)
 		require(m.draft || m.promised[b] == 0, "%v was acknowledged, and is lost", m)
-		if m.placed, m.ack = false, unacknowledged; m.draft {
+		if m.placed, m.doomed, m.ack = false, false, unacknowledged; m.draft {
 			q.unseen = append(q.unseen, m)
 		}
 	}
@@ -137,6 +153,14 @@ type topic struct {
 	unsure     bool
 	deleted    bool
 	subscribed bool
+	policies   []backend.Policy // one of which it has
+}
+
+// live returns the messages of all queues, in log order.
+func (t *topic) live() []*message {
+	live := slices.Concat(t.queues[0].live(), t.queues[1].live())
+	slices.SortFunc(live, func(a, b *message) int { return cmp.Compare(a.at, b.at) })
+	return live
 }
 
 // violation is the panic that ends a run.

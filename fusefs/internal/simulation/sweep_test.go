@@ -20,7 +20,7 @@ var failures = []failure{
 	{"EIO", nil, func(memfs.Op) error { return syscall.EIO }},
 	{
 		"ENOSPC",
-		[]memfs.Kind{memfs.OpCreate, memfs.OpMkdir, memfs.OpRename, memfs.OpWrite, memfs.OpTruncate, memfs.OpAllocate, memfs.OpSync, memfs.OpSyncDir},
+		[]memfs.Kind{memfs.OpCreate, memfs.OpMkdir, memfs.OpRename, memfs.OpWrite, memfs.OpTruncate, memfs.OpAllocate, memfs.OpPunch, memfs.OpSync, memfs.OpSyncDir},
 		func(memfs.Op) error { return syscall.ENOSPC },
 	},
 	{"a short write", []memfs.Kind{memfs.OpWrite}, func(op memfs.Op) error { return memfs.ShortWrite{N: int(op.Length / 2), Err: syscall.ENOSPC} }},

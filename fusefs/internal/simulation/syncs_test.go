@@ -52,6 +52,7 @@ func TestModelObjectsToMissingSyncs(t *testing.T) {
 		{Kind: memfs.OpSync, Path: "mqfs/catalog"},
 		{Kind: memfs.OpSync, Path: "mqfs/drafts.journal"},
 		{Kind: memfs.OpSync, Path: "mqfs/acks.journal"},
+		{Kind: memfs.OpSync, Path: "commitlog/sweep"},
 		{Kind: memfs.OpSyncDir, Path: "commitlog"},
 		{Kind: memfs.OpSyncDir, Path: "mqfs"},
 	} {

@@ -30,6 +30,10 @@ var actions = []action{
 	{"maintain", 3, func(w *world, _ *topic, _ *queue) { w.maintain() }},
 	{"checkpoint", 4, (*world).checkpoint},
 	{"step the clock", 3, (*world).stepClock},
+	{"set a policy", 4, (*world).setPolicy},
+	{"erase", 5, (*world).erase},
+	{"drop what is acknowledged", 4, (*world).dropAcknowledged},
+	{"free", 5, (*world).free},
 	{"remove a queue file", 3, (*world).removeQueueFile},
 	{"remove a segment", 2, (*world).removeSegment},
 	{"purge", 3, (*world).purge},
@@ -69,7 +73,7 @@ func (w *world) act(a action, topicIndex, queueIndex int) {
 }
 
 func (w *world) createTopic(i int) {
-	t := &topic{name: string(rune('a' + i)), unsure: true}
+	t := &topic{name: string(rune('a' + i)), unsure: true, policies: []backend.Policy{{}}}
 	for id := range int32(2) {
 		t.queues = append(t.queues, &queue{name: backend.Queue{Topic: t.name, ID: id}})
 	}
@@ -143,11 +147,8 @@ func (w *world) deleting(bound func(q *queue) int, remove func() error) bool {
 	for _, q := range w.queues() {
 		starts[q] = max(bound(q), q.first)
 		q.deletable = max(q.deletable, starts[q])
-		// A disk that is too full to record a draft's publication lets a restart repeat it, once the message has gone.
 		for _, m := range q.log[min(q.first, len(q.log)):min(q.deletable, len(q.log))] {
-			if m.hadRow && w.faults > 0 {
-				m.hadRow, q.unseen = false, append(q.unseen, &message{number: m.number, queue: q, key: m.key, bodies: []string{m.body}, draft: true})
-			}
+			w.mayRepeat(m)
 		}
 	}
 	if !w.ok(remove()) {
@@ -172,7 +173,7 @@ func upTo(target *queue, offset int) func(*queue) int {
 // leading counts a queue's messages up to the first that is not old.
 func leading(q *queue, old func(*message) bool) int {
 	n := q.first
-	for n < len(q.log) && old(q.log[n]) {
+	for n < len(q.log) && (q.log[n].gone || old(q.log[n])) {
 		n++
 	}
 	return n
@@ -196,24 +197,6 @@ func (w *world) removeSegment(*topic, *queue) {
 	w.removeOldest(backend.Dir{Kind: backend.LogFile}, func(to int64) func(*queue) int {
 		return func(q *queue) int { return leading(q, func(m *message) bool { return int64(m.at) < to }) }
 	})
-}
-
-// expire lets time pass. Messages go by the segment, so the model knows only which ones may.
-func (w *world) expire(*topic, *queue) {
-	passed := time.Duration(w.rng.IntN(90)) * time.Minute
-	w.clock, w.uptime = w.clock.Add(passed), w.uptime+passed
-	cutoff := w.clock.Add(-retention).UnixMilli()
-	cleaned := w.deleting(func(q *queue) int {
-		q.deletable = max(q.deletable, leading(q, func(m *message) bool { return m.stored <= cutoff }))
-		return 0
-	}, w.store.Clean)
-	for _, t := range w.topics {
-		if cleaned && t != nil && !t.unsure {
-			for _, q := range t.queues {
-				q.first, _ = w.bounds(q)
-			}
-		}
-	}
 }
 
 // deleteTopic is rm -r, which leaves the topic's writers open.

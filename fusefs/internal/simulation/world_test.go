@@ -17,6 +17,7 @@ import (
 	"mqfs/fusefs/internal/group"
 	"mqfs/fusefs/internal/inbox"
 	"mqfs/fusefs/internal/ingest"
+	"mqfs/fusefs/internal/retain"
 	"mqfs/internal/vfs"
 	"mqfs/internal/vfs/memfs"
 	"mqfs/layout"
@@ -64,6 +65,7 @@ type process struct {
 	store   *engine.Store
 	ingest  *ingest.Service
 	groups  *group.Service
+	retain  *retain.Service
 	writers []*writer
 	held    []*message
 	closed  []*message // without waiting for the disk
@@ -217,6 +219,10 @@ func (w *world) open() (err error) {
 		Policy: group.Policy{RetryDelay: group.NoDelay, MaxAttempts: 1000},
 		Dir:    state.Dir, FS: state.Spare, Name: refName, Now: w.now, Manual: true, Report: report,
 	})
+	if err != nil {
+		return err
+	}
+	w.retain, err = retain.Open(ctx, w.store, w.groups, retain.Options{BeforeDrop: w.ingest.Maintain, Report: report, Now: w.now, Manual: true})
 	return err
 }
 
@@ -224,6 +230,9 @@ func (w *world) open() (err error) {
 func (w *world) stop() {
 	w.note("stop")
 	var err error
+	if w.retain != nil {
+		w.retain.Close()
+	}
 	if w.groups != nil {
 		err = w.groups.Close()
 	}
