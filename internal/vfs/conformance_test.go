@@ -5,6 +5,7 @@ import (
 	"io"
 	"io/fs"
 	"slices"
+	"strings"
 	"sync"
 	"syscall"
 	"testing"
@@ -45,11 +46,25 @@ func open(t *testing.T, disk vfs.FS, path string, mode vfs.Mode) vfs.File {
 // TestConformance holds the fake to what the real disk does.
 func TestConformance(t *testing.T) {
 	for name, test := range map[string]func(*testing.T, vfs.FS, string){
-		"contents": testContents, "names": testNames, "holes": testHoles, "lock": testLock, "pieces": testPieces, "close": testClose,
+		"contents": testContents, "names": testNames, "holes": testHoles, "punch": testPunch, "lock": testLock, "pieces": testPieces, "close": testClose,
 	} {
 		t.Run(name+"/os", func(t *testing.T) { test(t, vfs.OS{}, t.TempDir()) })
 		t.Run(name+"/mem", func(t *testing.T) { test(t, memfs.New(), "/") })
 		t.Run(name+"/reserve", func(t *testing.T) { test(t, vfs.NewReserve(vfs.OS{}, t.TempDir()+"/r", 1).FS(), t.TempDir()) })
+	}
+}
+
+func testPunch(t *testing.T, disk vfs.FS, dir string) {
+	const block = 4096
+	path := dir + "/f"
+	f := open(t, disk, path, vfs.Create|vfs.Mapped)
+	must(f.WriteAt([]byte(strings.Repeat("x", 8*block)), 0))
+	is(t, f.Sync(), nil)
+	before := must(disk.Stat(path)).Allocated
+	is(t, f.Punch(block-1, 4*block+2), nil)
+	holds(t, disk, path, strings.Repeat("x", block-1)+strings.Repeat("\x00", 4*block+2)+strings.Repeat("x", 3*block-1))
+	if freed := before - must(disk.Stat(path)).Allocated; freed != 4*block {
+		t.Errorf("%d bytes have been freed", freed)
 	}
 }
 

@@ -41,7 +41,7 @@ func (u *usage) update(queues []queuetable.View, exact bool) error {
 	for i := range queues {
 		v := &queues[i]
 		c, losses := old[v.ID], v.Info().Losses()
-		if c == nil || c.next <= v.First || exact && c.losses != losses {
+		if c == nil || c.next <= v.First || c.losses > losses || exact && c.losses != losses {
 			c = &counted{next: v.First, losses: losses}
 		}
 		u.queues[v.ID] = c
