@@ -1,6 +1,7 @@
 package follower
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 	"sort"
@@ -81,6 +82,7 @@ func (t *tailer) loadIndex() (indexed layout.LogOffset, err error) {
 			}
 		}
 		t.files.SetIndexShape(storedir.IndexShape(t.inv.Catalog.Store.Settings))
+		index.Follow(t.latestIndex)
 		index.LoadCheckpoint(saved.Index)
 		b.byCheckpoint = true
 		return saved.Position, nil
@@ -102,6 +104,28 @@ func (t *tailer) loadIndex() (indexed layout.LogOffset, err error) {
 		indexed = max(indexed, file.Header.LastOffset) // the record there may have only some of its keys in the files
 	}
 	return indexed, nil
+}
+
+// latestIndex returns the Index files of the writer's latest checkpoint. Lookups call it, so it touches nothing that a step changes.
+func (t *tailer) latestIndex() ([]keyindex.File, error) {
+	saved, err := checkpoint.Load(t.files.Dir)
+	if saved == nil {
+		return nil, cmp.Or(err, backend.Errorf(backend.ErrNoIndex, "keys cannot be looked up while the store's writer rebuilds the Index"))
+	}
+	return saved.Index, nil
+}
+
+// lostIndexFile reports whether names lacks one of a checkpoint's files that a running writer has neither deleted nor replaced since.
+func (t *tailer) lostIndexFile(names []string, files []keyindex.File) bool {
+	if !lacksIndexFile(names, files, t.state.Start) {
+		return false
+	}
+	latest, err := t.latestIndex()
+	kept := slices.DeleteFunc(latest, func(f keyindex.File) bool {
+		_, listed := keyindex.FindFile(files, f.Name)
+		return !listed
+	})
+	return err != nil || lacksIndexFile(names, kept, t.inv.StartNow())
 }
 
 // shed bounds memory when the writer's files lag far behind. Reads then find entries in the log, more slowly, and key lookups are refused.

@@ -21,15 +21,20 @@ func (x *Index) Reserve(n int, now time.Time) error {
 		}
 		need -= free
 	}
+	return x.reserveSpares(last.Name, need, now)
+}
+
+// reserveSpares makes the files that are to follow the one of this name, with room for that many entries.
+func (x *Index) reserveSpares(name string, need int64, now time.Time) error {
 	for i := 0; need > 0; i++ {
 		if i == len(x.spares) {
-			x.spares = append(x.spares, nameAfter(last.Name, now))
+			x.spares = append(x.spares, nameAfter(name, now))
 		}
-		last.Name = x.spares[i]
+		name = x.spares[i]
 		take := min(need, int64(x.shape.Entries-1))
-		err := errors.Join(x.pool.Create(x.Path(last.Name), x.shape.FileSize()), x.pool.Create(x.checksPath(last.Name), checksSize(x.shape)))
+		err := errors.Join(x.pool.Create(x.Path(name), x.shape.FileSize()), x.pool.Create(x.checksPath(name), checksSize(x.shape)))
 		if err == nil {
-			_, err = x.allocate(last.Name, 0, x.shape.EntryAt(1+int32(take)))
+			_, err = x.allocate(name, 0, x.shape.EntryAt(1+int32(take)))
 		}
 		if err != nil {
 			return errors.Join(err, x.RemoveSpares())
@@ -52,11 +57,15 @@ func (x *Index) allocate(name string, from, need int64) (int64, error) {
 
 // nameAfter names a file for the time, but after the previous one even if the clock has gone back.
 func nameAfter(previous string, now time.Time) string {
-	if name := layout.IndexFileName(now); name > previous {
-		return name
-	}
-	t, _ := layout.ParseIndexFileName(previous)
-	return layout.IndexFileName(t.Add(time.Millisecond))
+	// Each replacement of the previous file takes the next name, and has about half the entries or fewer.
+	const replacements = 32
+	return max(layout.IndexFileName(now), laterName(previous, replacements))
+}
+
+// laterName returns the name that comes n after another.
+func laterName(name string, n int) string {
+	t, _ := layout.ParseIndexFileName(name)
+	return layout.IndexFileName(t.Add(time.Duration(n) * time.Millisecond))
 }
 
 // RemoveSpares removes the files that were reserved and never used.
@@ -99,14 +108,18 @@ func (x *Index) rollOver(full File) error {
 	defer x.persistMu.Unlock()
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	x.files = append(x.files, File{Name: x.spares[0], Header: full.Header.Successor()})
-	x.spares, x.reservedTo = x.spares[1:], 0
-	if x.slots == nil {
+	if x.useSpare(full); x.slots == nil {
 		x.slots = newSlotTable(x.shape)
 	} else {
 		clear(x.slots.slotArray)
 	}
 	return nil
+}
+
+// useSpare makes the first spare the newest file. The caller holds both locks.
+func (x *Index) useSpare(last File) {
+	x.files = append(x.files, File{Name: x.spares[0], Header: last.Header.Successor()})
+	x.spares, x.reservedTo = x.spares[1:], 0
 }
 
 // addToNewest adds all of the keys, which must fit, or none.

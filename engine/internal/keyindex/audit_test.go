@@ -13,7 +13,7 @@ import (
 
 func TestAuditReportsEachKindOfDamage(t *testing.T) {
 	const (
-		first, second = "/index/20260102030405000", "/index/20260102030405001"
+		first, second = "/index/20260102030405000", "/index/20260102030405032"
 		badEntry      = "the entry does not match its check byte or its chain"
 		badSlot       = "the slot does not lead to its newest entry"
 		short         = "the file is missing or cut short"

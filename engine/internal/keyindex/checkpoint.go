@@ -16,12 +16,23 @@ func (x *Index) Persist(upTo File) error {
 	if err := x.pool.Sync(); err != nil {
 		return err
 	}
-	x.mu.RLock()
-	table := x.slots
-	x.mu.RUnlock()
-	if last, _ := x.newest(); table == nil || last.Name != upTo.Name {
-		return nil // nothing was added, or rollOver has persisted the whole file
+	if f, table := x.rolledOut(); table != nil {
+		if err := x.persistSlots(f, table); err != nil {
+			return err
+		}
 	}
+	x.mu.Lock()
+	table := x.slots
+	x.rolled = rolledFile{}
+	x.mu.Unlock()
+	if last, _ := x.newest(); table == nil || last.Name != upTo.Name {
+		return nil // nothing was added, or the whole file has been persisted since
+	}
+	return x.persistSlots(upTo, table)
+}
+
+// persistSlots writes a file's slots and header, whose entries have been synced.
+func (x *Index) persistSlots(upTo File, table *slotTable) error {
 	if saved, err := x.readHeader(upTo.Name); err != nil || saved == upTo.Header || saved.Next > upTo.Header.Next {
 		return err
 	}
@@ -86,14 +97,17 @@ func (x *Index) Restore(files []File, start layout.LogOffset, clean bool) error 
 	for _, e := range checkFiles {
 		names = append(names, e.Name)
 	}
+	if _, err := x.pool.FS().Stat(x.Path(copyName)); err == nil {
+		names = append(names, copyName)
+	}
 	for _, name := range names {
-		if _, kept := findFile(files, name); !kept {
+		if _, kept := FindFile(files, name); !kept {
 			if err := x.remove(name); err != nil {
 				return err
 			}
 		}
 	}
-	x.files, x.slots, x.spares, x.reservedTo, x.hasChecks = files, nil, nil, 0, true
+	x.files, x.slots, x.rolled, x.spares, x.reservedTo, x.hasChecks = files, nil, rolledFile{}, nil, 0, true
 	for i, f := range files {
 		saved, err := x.readHeader(f.Name)
 		if err != nil {

@@ -14,4 +14,7 @@
 // the entries, then the slots that point to them, then the header that counts them. So whatever a
 // power cut leaves, each chain on disk leads back to the last checkpoint, and [Index.Restore] can
 // rewind its slot to there.
+//
+// No entry is ever removed from a file. [Index.Copy] writes those that are still wanted to a new one, which
+// [Index.Replace] puts in the place of the old. It has a name of its own, so a name always means the same entries.
 package keyindex

@@ -29,18 +29,6 @@ func (q Query) Wants(hash int32, at layout.LogOffset) bool {
 	return wanted && at >= q.From && at < q.To
 }
 
-// searchFile calls search with a reader of f, unless f lies outside the query's range or has just been removed.
-func (x *Index) searchFile(f File, q Query, search func(*reader) error) error {
-	if f.Header.Next <= 1 || f.Header.LastOffset < q.From || f.Header.FirstOffset >= q.To {
-		return nil
-	}
-	err := x.withReader(f.Name, search)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	return x.explainShort(f, err)
-}
-
 // explainShort turns an io.EOF into an error that names the file and the remedy.
 func (x *Index) explainShort(f File, err error) error {
 	if errors.Is(err, io.EOF) {
@@ -53,8 +41,14 @@ func (x *Index) explainShort(f File, err error) error {
 func (x *Index) chainHead(r *reader, name string, slot int32) (int32, error) {
 	x.mu.RLock()
 	defer x.mu.RUnlock()
-	if x.slots != nil && x.files[len(x.files)-1].Name == name {
+	switch i, listed := FindFile(x.files, name); {
+	case x.slots == nil:
+	case !listed: // it may have been replaced before its slots were written
+		return 0, fs.ErrNotExist
+	case i == len(x.files)-1:
 		return x.slots.get(slot), nil
+	case x.rolled.name == name && x.rolled.slots != nil:
+		return x.rolled.slots.get(slot), nil
 	}
 	return r.slot(slot)
 }
@@ -116,16 +110,23 @@ func (r *reader) scanEntries(h layout.IndexHeader, q Query, visit func(layout.Lo
 //
 // Chains run newest first, so the first page of a frequent key would cost a walk over all its later pages.
 // Once a file's chains have filled a page, Find reads its entries in order instead, as it does after damage.
-func (x *Index) Find(q Query) ([]layout.LogOffset, error) {
-	var found []layout.LogOffset
-	for _, f := range x.Files() {
+func (x *Index) Find(q Query) (found []layout.LogOffset, err error) {
+	err = x.lookUp(func(l *listing) (err error) {
+		found, err = l.find(q)
+		return err
+	})
+	return found, err
+}
+
+func (l *listing) find(q Query) (found []layout.LogOffset, _ error) {
+	for _, f := range l.files {
 		earlier := len(found)
 		collect := func(at layout.LogOffset) bool {
 			found = append(found, at)
 			return len(found)-earlier < PageSize
 		}
-		err := x.searchFile(f, q, func(r *reader) error {
-			if finished, err := x.followChains(r, f.Name, q, collect); finished || err != nil && !errors.Is(err, ErrInconsistent) {
+		err := l.search(f, q, func(r *reader) error {
+			if finished, err := l.followChains(r, f.Name, q, collect); finished || err != nil && !errors.Is(err, ErrInconsistent) {
 				return err
 			}
 			found = found[:earlier]
@@ -148,17 +149,40 @@ func (x *Index) Any(q Query, accept func(layout.LogOffset) bool) (found bool, er
 		found = accept(at)
 		return !found
 	}
-	for _, f := range slices.Backward(x.Files()) {
-		err = x.searchFile(f, q, func(r *reader) error {
-			if _, err := x.followChains(r, f.Name, q, visit); !errors.Is(err, ErrInconsistent) {
+	err = x.lookUp(func(l *listing) error {
+		for _, f := range slices.Backward(l.files) {
+			err := l.search(f, q, func(r *reader) error {
+				if _, err := x.followChains(r, f.Name, q, visit); !errors.Is(err, ErrInconsistent) {
+					return err
+				}
+				return r.scanEntries(f.Header, q, visit)
+			})
+			if found || err != nil {
 				return err
 			}
-			return r.scanEntries(f.Header, q, visit)
-		})
-		if found || err != nil {
-			break
 		}
-	}
+		return nil
+	})
+	return found, err
+}
+
+// Newest returns the log offsets in the newest n entries, in no order. It leaves out those that are damaged.
+func (x *Index) Newest(n int) (found []layout.LogOffset, err error) {
+	err = x.lookUp(func(l *listing) (err error) {
+		found = found[:0]
+		for i := len(l.files) - 1; i >= 0 && len(found) < n && err == nil; i-- {
+			err = l.read(l.files[i], func(r *reader) error {
+				next := min(l.files[i].Header.Next, r.shape.Entries)
+				return r.eachEntry(int32(max(int(next)-(n-len(found)), 1)), next, func(_ int32, e layout.IndexEntry, sound bool) bool {
+					if sound {
+						found = append(found, e.LogOffset)
+					}
+					return true
+				})
+			})
+		}
+		return err
+	})
 	return found, err
 }
 

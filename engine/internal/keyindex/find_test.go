@@ -166,7 +166,7 @@ func TestAFileIsRemovedDuringALookup(t *testing.T) {
 		}
 		return false
 	}))
-	parttest.Equal(t, "offsets tried", len(tried), 12) // the open file to its end, and none of the oldest
+	parttest.Equal(t, "offsets tried", len(tried), 4+8+4) // the open file to its end, none of the oldest, and then what is left
 }
 
 func TestEntries(t *testing.T) {

@@ -28,7 +28,7 @@ type Key struct {
 }
 
 // Index is the Index files of one store. Lookups may run concurrently with anything but Restore.
-// The caller serialises Reserve, Add and RemoveSpares, and also Persist and RemoveBefore.
+// The caller serialises Reserve, Add, Roll and RemoveSpares, and also Replace, RemoveBefore and whole checkpoints.
 type Index struct {
 	pool           *segment.Pool
 	readPool       *segment.Pool // the same files, for lookups; each visits them all, so this pool should hold them all
@@ -46,6 +46,8 @@ type Index struct {
 	files     []File     // oldest first
 	hasChecks bool       // false if a broker may have written the files, as it does not update check bytes
 	slots     *slotTable // the newest file's, once it has been added to
+	rolled    rolledFile
+	relist    func() ([]File, error) // set if another mqfs writes the files
 }
 
 // New returns an index of the files in dir, with their check bytes in checksDir.
@@ -85,7 +87,7 @@ func (x *Index) Load() error {
 	known, shape := x.Files(), x.Shape()
 	files := make([]File, len(names))
 	for i, name := range names {
-		if j, found := findFile(known, name); found && known[j].Header.Next == shape.Entries {
+		if j, found := FindFile(known, name); found && known[j].Header.Next == shape.Entries {
 			files[i] = known[j]
 			continue
 		}
@@ -96,7 +98,7 @@ func (x *Index) Load() error {
 	}
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	x.files, x.hasChecks = files, false
+	x.files, x.hasChecks, x.relist = files, false, nil
 	return nil
 }
 
@@ -107,14 +109,22 @@ func (x *Index) LoadCheckpoint(files []File) {
 	x.files, x.hasChecks = files, true
 }
 
+// Follow has a lookup that misses a file call relist for those of the latest checkpoint, as the writer may have replaced it.
+// It lasts until the next Load.
+func (x *Index) Follow(relist func() ([]File, error)) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	x.relist = relist
+}
+
 // Listed reports whether a result of Names has a name.
 func Listed(names []string, name string) bool {
 	_, found := slices.BinarySearch(names, name)
 	return found
 }
 
-// findFile looks for a name among files that are in order.
-func findFile(files []File, name string) (i int, found bool) {
+// FindFile looks for a name among files that are in order.
+func FindFile(files []File, name string) (i int, found bool) {
 	return slices.BinarySearchFunc(files, name, func(f File, name string) int { return strings.Compare(f.Name, name) })
 }
 

@@ -40,7 +40,7 @@ func TestFilesRollOverInNameOrderThoughTheClockGoesBack(t *testing.T) {
 
 	parttest.Must(t, errors.Join(f.pool.Create("/index/notes", 0), f.disk.Mkdir("/index/20270102030405000")))
 	names := parttest.Get(f.Names())
-	parttest.Equal(t, "names", names, []string{"20260102030405000", "20260102030405001", "20260102030405002", "20260102040405000"})
+	parttest.Equal(t, "names", names, []string{"20260102030405000", "20260102030405032", "20260102030405064", "20260102040405000"})
 	parttest.Equal(t, "listed", []bool{keyindex.Listed(names, names[2]), keyindex.Listed(names, "notes")}, []bool{true, false})
 	parttest.Equal(t, "second header", f.Files()[1].Header,
 		layout.IndexHeader{FirstStored: 9000, LastStored: 16000, FirstOffset: 900, LastOffset: 1600, SlotsUsed: 2, Next: 9})

@@ -26,6 +26,15 @@ func (a slotArray) set(i, n int32) {
 	binary.BigEndian.PutUint32(a[int(i)*layout.IndexSlotSize:], uint32(n))
 }
 
+// checks returns the slots' check bytes.
+func (a slotArray) checks() []byte {
+	checks := make([]byte, a.len())
+	for i := range a.len() {
+		checks[i] = slotCheck(a.get(i))
+	}
+	return checks
+}
+
 // slotTable is all of a file's slots, and which of their pages differ from the file.
 type slotTable struct {
 	slotArray
@@ -99,14 +108,10 @@ func (x *Index) readSlots(name string, slots slotArray, first int32) (sound bool
 
 // writeSlots stores slots and their check bytes from slot first on.
 func (x *Index) writeSlots(name string, slots slotArray, first int32) error {
-	checks := make([]byte, slots.len())
-	for i := range slots.len() {
-		checks[i] = slotCheck(slots.get(i))
-	}
 	if err := x.pool.WriteAt(x.Path(name), slots, x.shape.SlotAt(first)); err != nil {
 		return err
 	}
-	return x.pool.WriteAt(x.checksPath(name), checks, int64(first))
+	return x.pool.WriteAt(x.checksPath(name), slots.checks(), int64(first))
 }
 
 // rewindSlots sets each of slots, which start at slot first, to its newest entry that f's header counts.
