@@ -68,6 +68,12 @@ func (c *Checkpointer) Cover(at layout.LogOffset) error {
 	return c.take()
 }
 
+// Renew takes a checkpoint after a change that the table does not show. It may be called only within Exclusive.
+func (c *Checkpointer) Renew() error {
+	c.taken = false
+	return c.take()
+}
+
 func (c *Checkpointer) take() error {
 	if err := c.Guard.Failure(); err != nil {
 		return err

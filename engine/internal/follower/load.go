@@ -135,7 +135,7 @@ func (t *tailer) indexProblem() (problem, err error) {
 	}
 	missing := len(names) == 0
 	if saved := t.inv.Checkpoint; t.inv.CheckpointHolds() {
-		missing = !saved.IndexOn || lacksIndexFile(names, saved.Index, t.state.Start) && lacksIndexFile(names, saved.Index, t.inv.StartNow())
+		missing = !saved.IndexOn || t.lostIndexFile(names, saved.Index)
 	}
 	if missing {
 		return backend.Errorf(backend.ErrNoIndex, "keys cannot be looked up, as the Index is off or files in %s are missing; a writable mount rebuilds them",

@@ -49,6 +49,7 @@ type Map struct {
 
 	mu     sync.Mutex
 	cached *simplelru.LRU[layout.LogOffset, segmentMap]
+	added  Stretch // covers all that has been added since TakeAdded
 }
 
 // New returns the map in dir. It touches no disk.
@@ -201,6 +202,7 @@ func (m *Map) addTo(base layout.LogOffset, spans []span) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.cached.Add(base, known)
+	m.noteAdded(base+layout.LogOffset(spans[0].from), base+layout.LogOffset(spans[len(spans)-1].to))
 	return nil
 }
 

@@ -222,21 +222,11 @@ func (k Keys) recentRecords(entries int) ([]layout.LogOffset, error) {
 	for _, key := range s.unindexed[max(len(s.unindexed)-entries, 0):] {
 		records = append(records, key.LogOffset)
 	}
-	for _, f := range slices.Backward(k.r.files.Index.Files()) {
-		want := entries - len(records)
-		for n := int32(max(int(f.Header.Next)-want, 1)); n < f.Header.Next && want > 0; n++ { // another round after each damaged entry
-			newest, err := k.r.files.Index.Entries(f, n, want)
-			if storedir.IgnoreMissing(err) != nil && !errors.Is(err, keyindex.ErrInconsistent) {
-				return nil, err
-			}
-			for _, e := range newest {
-				records = append(records, e.LogOffset)
-			}
-			if n += int32(len(newest)); !errors.Is(err, keyindex.ErrInconsistent) {
-				break
-			}
-		}
+	indexed, err := k.r.files.Index.Newest(entries - len(records))
+	if err != nil {
+		return nil, err
 	}
+	records = append(records, indexed...)
 	slices.Sort(records)
 	return slices.Compact(records), nil
 }
