@@ -9,6 +9,7 @@ import (
 	"mqfs/engine/internal/appender"
 	"mqfs/engine/internal/catalog"
 	"mqfs/engine/internal/checkpoint"
+	"mqfs/engine/internal/indextrim"
 	"mqfs/engine/internal/inventory"
 	"mqfs/engine/internal/logsync"
 	"mqfs/engine/internal/offsets"
@@ -109,6 +110,7 @@ func (w *writer) assemble(p openPlan, inv *inventory.Inventory, traffic *backend
 	ledger := &sweep.Ledger{Table: table, Catalog: rows}
 	sweeper := &sweep.Sweeper{Files: files, Table: table, Guard: guard, Ledger: ledger, Checkpointer: w.checkpointer, SyncLog: w.syncer.Force}
 	w.freer = &freer{sweeper: sweeper, began: time.Now()}
+	w.trimmer = indextrim.New(indextrim.Config{Files: files, Table: table, Guard: guard, Catalog: rows, Appender: w.appender, Checkpointer: w.checkpointer})
 	w.deleter = &retention.Deleter{
 		Files: files, Table: table, Guard: guard, Catalog: rows, Reader: w.reader, Appender: w.appender,
 		Checkpointer: w.checkpointer, SyncLog: w.syncer.Sync, PruneTopics: w.topics.Prune, Ledger: ledger, Measure: w.sizes.Measure,

@@ -73,9 +73,11 @@ func (s *Store) Clean() error {
 	})
 }
 
-// Free overwrites deleted messages, and frees their disk space.
+// Free overwrites deleted messages, and frees their disk space in the log and the Index.
 func (s *Store) Free() error {
-	return s.write(func(w *writer) error { return w.freer.exclusive(w.freer.sweeper.All) })
+	return s.write(func(w *writer) error {
+		return cmp.Or(w.freer.exclusive(w.freer.sweeper.All), w.trimmer.Step(context.Background()))
+	})
 }
 
 // EnsureTopic durably creates a topic, or grows it, to at least that many queues.

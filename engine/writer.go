@@ -8,6 +8,7 @@ import (
 
 	"mqfs/engine/internal/appender"
 	"mqfs/engine/internal/checkpoint"
+	"mqfs/engine/internal/indextrim"
 	"mqfs/engine/internal/logsync"
 	"mqfs/engine/internal/offsets"
 	"mqfs/engine/internal/queuetable"
@@ -46,6 +47,7 @@ type writer struct {
 	cleaner      *retention.Cleaner
 	enforcer     *retention.Enforcer
 	freer        *freer
+	trimmer      *indextrim.Trimmer
 
 	opened               []io.Closer // in the order of opening
 	syncSoon, exportSoon signal
@@ -75,6 +77,7 @@ func (w *writer) start(b *background) {
 	b.loop("clean", cleanEvery, nil, w.cleaner.Clean)
 	b.loop("apply the topics' policies", enforceEvery, nil, func() error { return w.enforcer.Enforce(b.ctx, false) })
 	b.loop("free the space of deleted messages", sweepEvery, nil, func() error { return w.freer.pass(b.ctx, b.sleep) })
+	b.loop("trim the Index", sweepEvery, nil, func() error { return w.trimmer.Step(b.ctx) })
 	b.repeat("measure the queues", measureAfter, func() (bool, error) { return w.sizes.CatchUp(b.ctx, b.sleep) })
 	b.loop("save RocketMQ's config files", exportEvery, w.exportSoon, func() error {
 		// A save costs as much as all the topics. Resting in proportion keeps that cost off a run of changes.
