@@ -181,7 +181,7 @@ func TestWhatAnEarlierReleaseDeletedIsFreed(t *testing.T) {
 	f.putLarge(qb, 3000, 1000)
 	must(t, f.Purge(t.Context(), qb))
 	must(t, f.DeleteTopic(t.Context(), "b"))
-	must(t, f.role.(*writer).deleter.Catalog.PutUnswept(catalog.Unswept{})) // as it would have left that row
+	must(t, f.role.(*writer).deleter.Catalog.PutUnswept(catalog.Unswept{Losses: f.table.Losses()})) // it neither saves nor counts
 	f.restart()
 	must(t, f.Free())
 	if f.expect(qa, 0, kept); f.logSpace() > 2*4096 {

@@ -65,9 +65,11 @@ func (r Rows) Restore(q *queuetable.Queue) {
 
 // Unswept is the row that says where deleted messages may still lie in the log.
 type Unswept struct {
-	// Losses is the store's count, with the deletions that the row knows of. If the store's is higher, they may lie anywhere.
-	Losses int64   `json:"losses"`
-	Ranges []Range `json:"ranges,omitempty"`
+	// Losses is the store's count, with the deletions that the row knows of. End is where the log ended. If the
+	// store has another count, or a later tombstone, a row was lost or an older mqfs has written: they may lie anywhere.
+	Losses int64            `json:"losses"`
+	End    layout.LogOffset `json:"end"`
+	Ranges []Range          `json:"ranges,omitempty"`
 	// Unfreed has the bytes of each segment that were overwritten on a file system that cannot make holes.
 	Unfreed map[layout.LogOffset]int64 `json:"unfreed,omitempty"`
 }

@@ -80,7 +80,10 @@ func (d *Deleter) DeleteTopic(name string, deletion func() error) error {
 				return err
 			}
 		}
-		return deletion()
+		if err := deletion(); err != nil {
+			return err
+		}
+		return storedir.IgnoreShortage(d.Ledger.Save(0)) // to show that it knows of the tombstone
 	})
 }
 

@@ -35,20 +35,12 @@ type Ledger struct {
 func (l *Ledger) Start(rows catalog.Rows, brokerWroteLast bool) error {
 	saved, s := cmp.Or(rows.Unswept, &catalog.Unswept{}), l.Table.Unlocked()
 	l.pending, l.unfreed, l.noHoles = slices.Clone(saved.Ranges), maps.Clone(saved.Unfreed), len(saved.Unfreed) > 0
-	unknown := saved.Losses < l.Table.Losses() || brokerWroteLast
+	unknown := rows.Unswept == nil || saved.Losses != l.Table.Losses() || brokerWroteLast
+	for _, row := range rows.Topics {
+		unknown = unknown || row.Deleted() && row.Since > saved.End
+	}
 	if unknown {
-		var end layout.LogOffset
-		for name, row := range rows.Topics {
-			if t := s.Topics[name]; t == nil || t.Epoch != row.Epoch || s.PastLosses > 0 {
-				end = max(end, row.Since)
-			}
-		}
-		for q := range s.Queues() {
-			if end = max(end, q.Front.End); q.Gaps.Missing() > 0 {
-				end = s.End
-			}
-		}
-		l.pending = append(l.pending, catalog.Range{From: s.Start, To: max(end, s.Start)})
+		l.pending = append(l.pending, catalog.Range{From: s.Start, To: lastDeletion(s, rows)})
 	}
 	l.pending = slices.DeleteFunc(l.pending.joined(0).from(s.Start), func(r catalog.Range) bool { return r.From >= s.End })
 	l.fronts = map[*queuetable.Queue]layout.QueueOffset{}
@@ -60,10 +52,24 @@ func (l *Ledger) Start(rows catalog.Rows, brokerWroteLast bool) error {
 			}
 		}
 	}
-	if unknown && (rows.Unswept != nil || l.Table.Losses() > 0 || len(l.pending) > 0) {
+	if unknown {
 		return l.Save(0)
 	}
 	return nil
+}
+
+// lastDeletion returns an offset past every deleted message. Any topic may have had a forerunner of its name.
+func lastDeletion(s *queuetable.State, rows catalog.Rows) layout.LogOffset {
+	end := s.Start
+	for _, row := range rows.Topics {
+		end = max(end, row.Since)
+	}
+	for q := range s.Queues() {
+		if end = max(end, q.Front.End); q.Gaps.Missing() > 0 {
+			return s.End
+		}
+	}
+	return min(end, s.End)
 }
 
 // Add takes the hints of a deletion that is about to be recorded. Hints of one that then fails do no harm.
@@ -101,8 +107,9 @@ func (l *Ledger) Hurry(e layout.Entry) {
 
 // Save puts the ledger in the catalog, for a deletion of that many messages to commit with its own rows.
 func (l *Ledger) Save(deleting int64) error {
+	_, end := l.Table.Bounds()
 	return l.Catalog.PutUnswept(catalog.Unswept{
-		Losses: l.Table.Losses() + deleting, Ranges: slices.Clone(l.pending).atMost(savedRanges), Unfreed: maps.Clone(l.unfreed),
+		Losses: l.Table.Losses() + deleting, End: end, Ranges: slices.Clone(l.pending).atMost(savedRanges), Unfreed: maps.Clone(l.unfreed),
 	})
 }
 
