@@ -7,6 +7,7 @@ import (
 	"mqfs/backend"
 	"mqfs/fusefs/internal/monitor"
 	"mqfs/fusefs/internal/view"
+	"mqfs/layout"
 )
 
 // storeFiles is the area of the store's own files, which read as tables.
@@ -36,7 +37,7 @@ func (a storeFiles) generation(ctx context.Context, dir backend.Dir, f backend.F
 		return 0
 	}
 	info, _ := a.backend.Queue(ctx, dir.Queue) // if it has gone, so has the file
-	return max(int64(info.First)-f.From, 0) + info.Repairs
+	return max(int64(info.First)-f.From, 0) + info.Repairs + view.Missing(a.backend, info, layout.QueueOffset(f.From), layout.QueueOffset(f.To))
 }
 
 // addDir adds the rows of a directory and of the files in it.

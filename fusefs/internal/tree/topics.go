@@ -129,7 +129,7 @@ func (a topics) makeQueue(ctx context.Context, _ Call, dir *Node, name string) e
 // generation makes a queue's messages a new file whenever its bytes have moved.
 func (a topics) generation(ctx context.Context, s Scope) (int64, error) {
 	info, err := a.backend.Queue(ctx, s.Queue)
-	return int64(info.First) + info.Repairs, err
+	return info.Losses(), err
 }
 
 // statMessages gives the time even in a mount that does not measure the file.

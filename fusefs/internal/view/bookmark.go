@@ -25,6 +25,7 @@ type Bookmark struct {
 
 	// What the points' cursors share. Those of a queue have no Topic and no Key.
 	Filter savedFilter
+	Gaps   knownGaps
 	Topic  *savedTopic
 	Key    *backend.KeyQuery
 	File   *savedFile
@@ -99,6 +100,9 @@ func (t *seekTable) bookmark(position int64, last *Revision) *Bookmark {
 	for _, p := range []seekPoint{t.points[0], near, t.furthest} {
 		b.Points = append(b.Points, b.add(p))
 	}
+	if first, ok := t.points[0].cursor.(spanCursor); ok {
+		b.Gaps = first.gapsKnown().save()
+	}
 	if isTopic {
 		b.Topic = topic.history.save(topic.offsets)
 		b.Topic.Forgot = b.Topic.Forgot || t.points[0].position > 0
@@ -147,7 +151,7 @@ func Resume(from backend.Reader, r Rendering, b Bookmark) *Stream {
 	s.exact, s.Identity = b.Exact, b.Identity
 	s.newest.Store(b.Newest)
 	t := s.table
-	t.sawEnd, t.deletions = b.SawEnd, from.Deletions()
+	t.sawEnd, t.sawMore, t.deletions = b.SawEnd, !b.SawEnd, from.Deletions()
 	points := b.Points
 	if b.Topic != nil && b.Topic.Forgot {
 		points = points[1:]
@@ -192,6 +196,7 @@ func (b *Bookmark) upgrade() {
 // cursors returns the bookmark's selection, and a function that makes the cursor of a point.
 func (b *Bookmark) cursors(s source) (Selection, func(Point) cursor) {
 	f := &filter{within: Range{from: bound{b.Filter.FromKind, b.Filter.From}, to: bound{b.Filter.ToKind, b.Filter.To}}, tags: b.Filter.Tags}
+	known := b.Gaps.restore(s)
 	switch {
 	case b.Topic != nil:
 		h := &cutHistory{
@@ -201,7 +206,7 @@ func (b *Bookmark) cursors(s source) (Selection, func(Point) cursor) {
 		for slot, span := range h.spans {
 			h.slots[span.Queue] = slot
 		}
-		return h.topicSelection, func(p Point) cursor { return &topicCursor{history: h, offsets: p.Offsets} }
+		return h.topicSelection, func(p Point) cursor { return &topicCursor{history: h, known: known, offsets: p.Offsets} }
 	case b.Key != nil:
 		keys := keySelection{s, *b.Key}
 		return keys, func(p Point) cursor { return &keyCursor{keySelection: keys, epoch: p.Span.Epoch, after: p.After} }
@@ -210,6 +215,6 @@ func (b *Bookmark) cursors(s source) (Selection, func(Point) cursor) {
 		return file(b.Points[0].From), func(p Point) cursor { return &fileCursor{rest: file(p.From)} }
 	}
 	return queueSelection{s, b.Points[0].Span.Queue, f}, func(p Point) cursor {
-		return &queueCursor{source: s, span: p.Span, filter: f, maxLimit: maxBatch}
+		return &queueCursor{source: s, span: p.Span, filter: f, known: known, maxLimit: maxBatch}
 	}
 }

@@ -111,6 +111,7 @@ func (c *Cache) put(name string, e *cacheEntry) {
 	defer c.mu.Unlock()
 	if present, ok := c.entries.Get(name); ok && present.identity() == e.identity() {
 		e.firsts, e.lost, e.memory = present.firsts, present.lost, present.memory
+		e.Shown, e.LastShown = present.Shown, present.LastShown
 	} else {
 		c.entries.Remove(name)
 		if e.firsts == nil {

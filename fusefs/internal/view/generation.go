@@ -24,9 +24,12 @@ type savedGeneration struct {
 	// Complete says that all that has been shown is accounted for.
 	// An earlier mount may have used the same number, so at first that takes a reading to the end.
 	Complete bool
+	// On a store, the file has been shown up to this position, where this record ended.
+	Shown     int64
+	LastShown layout.LogOffset
 }
 
-// firsts has a file's first message in each queue. Deletions take only a queue's front, so the file is whole while those are there.
+// firsts has a file's first message in each queue. The file is whole while those are there, unless a queue has gaps.
 type firsts map[backend.Queue]first
 
 type first struct {
@@ -69,7 +72,11 @@ func (c *Cache) follow(ctx context.Context, name string, e *cacheEntry, old cach
 	switch sameFront := now.Front == old.Version.Front; {
 	case !sameFront && !old.Complete:
 	case !e.stream.can.Networked:
-		whole, err = c.hasFirsts(ctx, e.stream.backend, old.firsts)
+		var gaps bool
+		if whole, gaps, err = c.hasFirsts(ctx, e.stream.backend, old.firsts); whole && gaps && now != old.Version {
+			whole, err = e.stream.reaches(ctx, boundary{old.Shown, old.LastShown})
+			whole = whole && old.Shown > 0 // an earlier release did not note it
+		}
 	case sameFront && filterOf(selection) != nil:
 		whole = true
 	default: // a record does not name its broker, and a broker may add an old message to its Index late
@@ -83,19 +90,22 @@ func (c *Cache) follow(ctx context.Context, name string, e *cacheEntry, old cach
 	return err
 }
 
-func (c *Cache) hasFirsts(ctx context.Context, b backend.Reader, all firsts) (bool, error) {
+// hasFirsts also reports whether any of their queues has a gap.
+func (c *Cache) hasFirsts(ctx context.Context, b backend.Reader, all firsts) (has, gaps bool, _ error) {
 	c.mu.Lock()
 	all = maps.Clone(all)
 	c.mu.Unlock()
 	for q, f := range all {
 		switch info, err := b.Queue(ctx, q); {
 		case err != nil && !errors.Is(err, backend.ErrNotFound):
-			return false, err
+			return false, false, err
 		case err != nil || !f.isIn(info):
-			return false, nil
+			return false, false, nil
+		case info.Missing > 0:
+			gaps = true
 		}
 	}
-	return true, nil
+	return true, gaps, nil
 }
 
 // reaches reads a new stream up to a boundary of an earlier one, and reports whether it has that too.
@@ -150,6 +160,16 @@ func (w witness) saw(ctx context.Context, s *Stream, items []backend.Item) {
 		}
 		w.cache.weigh(w.name, e)
 		w.cache.trim()
+	})
+}
+
+// passed is told how far a stream has been shown.
+func (w witness) passed(s *Stream, at boundary) {
+	w.update(s, func(e *cacheEntry) {
+		if at.position > e.Shown && !s.can.Networked {
+			e.Shown, e.LastShown = at.position, at.previous
+			w.cache.saved.Put(w.name, e.savedGeneration)
+		}
 	})
 }
 

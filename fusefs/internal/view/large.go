@@ -100,6 +100,10 @@ func (t *largeText) ReadAt(ctx context.Context, dst []byte, off int64) (int, err
 			return 0, err
 		}
 		n += more
+	} else if n > 0 { // the prefix has the keys, which must not outlast an erasure
+		if err := t.records.ReadPart(ctx, t.record, 0, make([]byte, 1)); err != nil {
+			return 0, err
+		}
 	}
 	return n + copy(dst[n:], t.suffix[min(max(off-t.bodyLen(), 0), int64(len(t.suffix))):]), nil
 }

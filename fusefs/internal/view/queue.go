@@ -35,7 +35,7 @@ func (s queueSelection) start(ctx context.Context) (cursor, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &queueCursor{source: s.source, span: span, filter: s.filter, maxLimit: maxBatch}, nil
+	return &queueCursor{source: s.source, span: span, filter: s.filter, known: s.knownGaps(info), maxLimit: maxBatch}, nil
 }
 
 // filter says which of a queue's messages are wanted.
@@ -93,6 +93,7 @@ type queueCursor struct {
 	source
 	span      backend.Span // what has not been read
 	filter    *filter
+	known     knownGaps
 	maxLimit  int // how far the batch may grow
 	batch     backend.Batch
 	reads     int        // in a row, since the end or the last read-ahead
@@ -104,7 +105,14 @@ func (c *queueCursor) next(ctx context.Context) ([]backend.Item, error) {
 		if err := ctx.Err(); err != nil {
 			return nil, err
 		}
+		// The queue's front may pass a gap before the cursor does.
+		if c.span.From = min(c.known.of(c.span.Queue).skip(c.span.From), c.span.To); c.span.From == c.span.To {
+			break
+		}
 		items, next, err := c.read(ctx)
+		if err == nil {
+			items, next, err = c.stopAtNewGap(ctx, items, next)
+		}
 		if damage, ok := errors.AsType[*backend.CorruptionError](err); ok {
 			return nil, withResumeHint(err, c.span.Queue, max(damage.Message, c.span.From))
 		}
@@ -154,7 +162,7 @@ func withResumeHint(err error, q backend.Queue, unreadable layout.QueueOffset) e
 }
 
 func (c *queueCursor) clone() cursor {
-	return &queueCursor{source: c.source, span: c.span, filter: c.filter, maxLimit: c.maxLimit}
+	return &queueCursor{source: c.source, span: c.span, filter: c.filter, known: c.known, maxLimit: c.maxLimit}
 }
 
 func (c *queueCursor) memory() int {

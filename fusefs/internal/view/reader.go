@@ -187,6 +187,7 @@ func (r *Reader) advance(ctx context.Context) (more bool, err error) {
 	if n > 0 {
 		s.noteStored(r.pending[n-1].Stored())
 		r.previous, r.pending = r.pending[n-1].LogOffset(), r.pending[n:]
+		s.passed(boundary{r.end(), r.previous})
 	}
 	if len(r.pending) == 0 {
 		r.pending = nil // or it would keep the batch's memory

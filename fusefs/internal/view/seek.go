@@ -40,9 +40,11 @@ type seekTable struct {
 	furthest seekPoint
 	seen     boundary // the furthest that has been reached, which may lie a little past that point
 	sawEnd   bool     // a reader has reached the end
+	sawMore  bool     // the last process may have shown more than seen; it does not change
 	// No message between intactFrom and furthest had been deleted when the back end's count was deletions.
 	intactFrom boundary
 	deletions  uint64
+	checked    struct{ from, to int64 } // nor one between these positions
 }
 
 func newSeekTable(s Selection, r Rendering) *seekTable {
@@ -102,6 +104,15 @@ func (t *seekTable) reached(at boundary, c cursor, end bool) {
 	}
 }
 
+// see is reached for a boundary at which no cursor stands.
+func (t *seekTable) see(at boundary) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if at.position > t.seen.position {
+		t.seen = at
+	}
+}
+
 // fillGap adds a point behind the furthest, where a resumed table has hardly any. It needs mu.
 func (t *seekTable) fillGap(at boundary, c cursor) {
 	i := t.after(at.position)
@@ -150,14 +161,14 @@ func (t *seekTable) inherit(earlier *seekTable, start cursor, deletions uint64) 
 		switch c := p.cursor.(type) {
 		case *queueCursor:
 			first := start.(*queueCursor)
-			p.cursor = first.movedTo(cut{max(first.span.From, c.span.From)})
+			p.cursor = first.movedTo(cut{max(first.span.From, c.span.From)}, first.known)
 		case *topicCursor:
 			first := start.(*topicCursor)
 			offsets := slices.Clone(c.offsets[:min(len(c.offsets), len(first.history.spans))])
 			for slot := range offsets {
 				offsets[slot] = max(offsets[slot], first.history.spans[slot].From)
 			}
-			p.cursor = first.movedTo(offsets)
+			p.cursor = first.movedTo(offsets, first.known)
 		}
 		return p
 	}
@@ -169,27 +180,43 @@ func (t *seekTable) inherit(earlier *seekTable, start cursor, deletions uint64) 
 	t.furthest, t.spacing, t.seen, t.sawEnd, t.deletions = carry(earlier.furthest), earlier.spacing, earlier.seen, earlier.sawEnd, deletions
 }
 
-// checkUnmoved fails if a deletion has moved the messages after a boundary, at which c stands. It guards against a cursor that skips deleted messages, which would move later
-// ones to positions at which other bytes have been returned. After a deletion it reads on
-// to a boundary that is known to be right, and must arrive there with the same message.
-func (t *seekTable) checkUnmoved(ctx context.Context, at boundary, c cursor) error {
+// checkUnmoved fails if a deletion has moved some items, which follow a boundary at which c stands. It guards against a cursor
+// that skips deleted messages, which would move later ones to positions at which other bytes have been returned.
+// After a deletion it reads on to the next boundary that is known to be right, and must arrive there with the same message.
+func (t *seekTable) checkUnmoved(ctx context.Context, at boundary, items []backend.Item, c cursor) error {
 	deletions := t.selection.readsFrom().backend.Deletions()
 	t.mu.Lock()
 	if deletions != t.deletions {
-		t.intactFrom, t.deletions = t.furthest.boundary, deletions
+		t.intactFrom, t.deletions, t.checked.to = t.furthest.boundary, deletions, 0
 	}
-	goal := t.intactFrom
+	goal, checked := t.intactFrom, t.checked
 	t.mu.Unlock()
 	if at.position >= goal.position {
 		return nil
 	}
+	var m measurer
+	end := at.position
+	for i := range items {
+		size, _ := m.size(t.rendering, &items[i]) // the reader will meet the error
+		end += size
+	}
+	if checked.from <= at.position && end < checked.to && len(items) > 0 {
+		return nil
+	}
+	t.mu.Lock()
+	if i := t.after(end); i < len(t.points) && t.points[i].position < goal.position {
+		goal = t.points[i].boundary
+	}
+	t.mu.Unlock()
 	if arrived, err := scanTo(ctx, t.rendering, at, c, goal.position); err != nil || arrived != goal {
 		return cmp.Or(err, goneError("messages were"))
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if deletions == t.deletions && at.position < t.intactFrom.position {
-		t.intactFrom = at
+	if deletions == t.deletions {
+		if t.checked.from, t.checked.to = at.position, goal.position; goal == t.intactFrom {
+			t.intactFrom = at
+		}
 	}
 	return nil
 }

@@ -33,6 +33,7 @@ type place struct {
 type seeker struct {
 	source
 	survey
+	gaps []gaps // by slot
 	form render.Form
 }
 
@@ -46,7 +47,7 @@ func (s *seeker) placeAt(ctx context.Context, offsets cut, known ...place) (p pl
 	for slot, offset := range offsets {
 		if i := slices.IndexFunc(known, func(k place) bool { return slot < len(k.positions) && k.offsets[slot] == offset }); i >= 0 {
 			p.positions[slot] = known[i].positions[slot]
-		} else if p.positions[slot], err = s.can.Extents.Position(ctx, s.text(slot), offset); err != nil {
+		} else if p.positions[slot], err = s.can.Extents.Position(ctx, s.text(slot), s.gaps[slot].skip(offset)); err != nil {
 			return place{}, err
 		}
 		p.sum += p.positions[slot]

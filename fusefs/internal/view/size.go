@@ -31,7 +31,8 @@ func (s *Stream) Size(ctx context.Context) (int64, error) {
 		var newest int64
 		size, newest, err = kept.size(ctx)
 		s.noteStored(newest)
-	} else {
+	}
+	if s.locator == locator(s.table) || errors.Is(err, errNewGap) {
 		var end boundary
 		if end, err = s.readTo(ctx, maxPosition); err == nil {
 			s.witness.sawAll(ctx, s)
@@ -99,11 +100,13 @@ func (s *Stream) readTo(ctx context.Context, position int64) (boundary, error) {
 				size, err = m.size(s.rendering, &items[i])
 			}
 			if err != nil || at.position >= position {
+				s.passed(at)
 				return at, err
 			}
 			at = boundary{at.position + size, items[i].LogOffset()}
 			s.noteStored(items[i].Stored())
 		}
+		s.passed(at)
 		if s.locator.reached(at, c, len(items) == 0); len(items) == 0 {
 			break
 		}

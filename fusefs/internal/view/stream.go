@@ -2,6 +2,7 @@ package view
 
 import (
 	"context"
+	"errors"
 	"sync/atomic"
 
 	"mqfs/backend"
@@ -73,6 +74,7 @@ func newKeptStream(ctx context.Context, selection Selection, r Rendering) (*Stre
 	for slot, span := range start.spans {
 		s.Epoch = span.Epoch
 		s.Generation += filterOf(selection).front(span, backend.QueueInfo{First: span.From}) + start.infos[slot].Repairs
+		s.Generation += c.(spanCursor).gapsKnown().of(span.Queue).count(span.From, span.To)
 	}
 	if err == nil && r.form == render.Lines { // which costs little, and lets a reader seek past whatever is deleted next
 		_, err = s.Size(ctx)
@@ -97,19 +99,33 @@ func (s *Stream) Exact() bool { return s.exact }
 func (s *Stream) nextBatch(ctx context.Context, at boundary, c cursor) ([]backend.Item, cursor, error) {
 	if !c.skipsDeleted() {
 		items, err := c.next(ctx)
+		for errors.Is(err, errNewGap) {
+			var past cursor
+			if past, err = s.pastNewGaps(ctx, at, c.(spanCursor)); err != nil {
+				break
+			}
+			c = past
+			items, err = c.next(ctx)
+		}
 		s.witness.saw(ctx, s, items)
 		return items, c, err
 	}
 	before := c.clone()
 	items, err := c.next(ctx)
 	if err == nil {
-		err = s.table.checkUnmoved(ctx, at, before.clone())
+		err = s.table.checkUnmoved(ctx, at, items, before.clone())
 	}
 	if err != nil {
 		return nil, before, err
 	}
 	s.witness.saw(ctx, s, items)
 	return items, c, nil
+}
+
+// passed is told of each boundary up to which the stream is about to be shown.
+func (s *Stream) passed(at boundary) {
+	s.table.see(at)
+	s.witness.passed(s, at)
 }
 
 // Open returns a reader with its own buffers. The caller must Close it.

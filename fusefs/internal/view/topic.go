@@ -40,6 +40,7 @@ func HasTag(ctx context.Context, b backend.Reader, topic, name string, limit int
 		}
 		left -= count
 		c.span = backend.Span{Queue: info.Queue, Epoch: info.Epoch, From: info.Next - count, To: info.Next, Tags: c.filter.tags}
+		c.known = c.knownGaps(info)
 		items, err := c.next(ctx)
 		switch {
 		case len(items) > 0:
@@ -64,16 +65,18 @@ func (s topicSelection) start(ctx context.Context) (cursor, error) {
 		return nil, backend.Errorf(backend.ErrInvalid, "each queue counts its own offsets; give a topic times, or use topics/%s/queues/<n>/at/", s.topic)
 	}
 	history := &cutHistory{topicSelection: s, slots: map[backend.Queue]int{}}
-	if _, _, err := history.current(ctx); err != nil { // which fixes where each queue starts
+	start, err := history.survey(ctx) // which fixes where each queue starts
+	if err != nil {
 		return nil, err
 	}
-	return &topicCursor{history: history}, nil
+	return &topicCursor{history: history, known: s.knownGaps(start.infos...)}, nil
 }
 
 // topicCursor runs one merge after another, each up to a cut. A merge may not read past its cut:
 // it could give one queue's new message before an older one from a queue that it has finished with.
 type topicCursor struct {
 	history   *cutHistory
+	known     knownGaps
 	offsets   []layout.QueueOffset // by slot; out of date for the inputs of merge
 	merge     *merge               // nil between merges
 	deletions uint64               // the back end's count when merge began
@@ -111,7 +114,7 @@ func (c *topicCursor) beginMerge(ctx context.Context) (latest bool, err error) {
 	for slot, end := range ends {
 		span := spans[slot]
 		if span.From, span.To = c.offsets[slot], end; span.From < span.To {
-			inputs = append(inputs, &mergeInput{slot: slot, queue: queueCursor{source: h.source, span: span, filter: h.filter}})
+			inputs = append(inputs, &mergeInput{slot: slot, queue: queueCursor{source: h.source, span: span, filter: h.filter, known: c.known}})
 		}
 	}
 	c.merge = newMerge(h.can, inputs)
@@ -128,7 +131,7 @@ func (c *topicCursor) clone() cursor {
 	if c.merge != nil {
 		c.merge.saveOffsets(offsets)
 	}
-	return &topicCursor{history: c.history, offsets: offsets}
+	return &topicCursor{history: c.history, known: c.known, offsets: offsets}
 }
 
 func (c *topicCursor) memory() int {

@@ -37,7 +37,14 @@ func versionOf(ctx context.Context, s Selection) (v version, err error) {
 	for i := 0; i < len(infos) && err == nil; i++ {
 		var span backend.Span
 		span, err = f.span(ctx, b, infos[i])
-		v.Epoch, v.Deleted, v.Front = infos[i].Epoch, v.Deleted+int64(infos[i].First), v.Front+f.front(span, infos[i])+infos[i].Repairs
+		info := infos[i]
+		front := f.front(span, info) + info.Repairs
+		if frontIsCertain(s) {
+			front += s.readsFrom().gapsOf(info).count(span.From, span.To)
+		} else if info.Missing > 0 { // nothing tells what a gap had
+			front = info.Losses()
+		}
+		v.Epoch, v.Deleted, v.Front = info.Epoch, v.Deleted+info.Losses(), v.Front+front
 	}
 	return v, err
 }
