@@ -27,6 +27,9 @@ type Capabilities struct {
 	// Policies tells each topic's own policy, and Deleter changes that and deletes single messages.
 	Policies Policies
 	Deleter  Deleter
+	// BeforeExpiry has settle called between choosing messages to delete unasked and deleting them. Its error puts that off.
+	// settle may append and sync, but not delete.
+	BeforeExpiry func(settle func() error)
 	// Upgrade durably raises the format's version, before something is saved that an older mqfs must not ignore.
 	Upgrade func() error
 	// Status describes the store and its disk.

@@ -100,7 +100,7 @@ func (p openPlan) open() (*Store, error) {
 		s.role, s.files, s.reader, s.groups = w, w.files, w.reader, w.offsets.Groups
 		s.capabilities.Extents, s.capabilities.SoleWriter, state.Spare = w.sizes, true, w.guard.Spare
 		s.capabilities.Losses, s.capabilities.Upgrade = s.table.Losses, w.deleter.Catalog.Upgrade
-		s.capabilities.Deleter = w.deleter
+		s.capabilities.Deleter, s.capabilities.BeforeExpiry, w.awaitsMount = w.deleter, w.beforeExpiry, p.AwaitMount
 	}
 	s.background.ctx, s.background.cancel = context.WithCancel(context.Background())
 	if !p.Manual {

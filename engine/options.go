@@ -46,6 +46,9 @@ type Options struct {
 	// Memo is for a store that several processes open in turn under one mount. Writes that
 	// a disk error has stopped then stay stopped, and a broker's topics keep their epochs.
 	Memo backend.Memo
+	// AwaitMount deletes nothing unasked until Capabilities.BeforeExpiry has been called,
+	// which a mount does once it has looked for the messages of the last run's drafts.
+	AwaitMount bool
 
 	// FS, Now and Uptime replace the disk, the time of day and the clock that never
 	// steps, which follows Now if only that is given. With Manual, nothing runs

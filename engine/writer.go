@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io"
 	"slices"
+	"sync"
 	"time"
 
 	"mqfs/engine/internal/appender"
@@ -51,6 +52,8 @@ type writer struct {
 
 	opened               []io.Closer // in the order of opening
 	syncSoon, exportSoon signal
+	awaitsMount          bool
+	startExpiry          func() // nil if nothing runs in the background
 }
 
 func (w *writer) writer() (*writer, error) { return w, nil }
@@ -61,6 +64,12 @@ func (w *writer) describe(status *Status) {
 	status.Synced, status.Syncs = w.syncer.Progress()
 	status.Failure, status.Cleanup = w.guard.Failure(), w.cleaner.Outlook()
 	status.Space, status.Due = w.deleter.Ledger.Space(), w.enforcer.Outlook()
+}
+
+func (w *writer) beforeExpiry(settle func() error) {
+	if w.deleter.Settle.Store(&settle); w.startExpiry != nil {
+		w.startExpiry()
+	}
 }
 
 func (w *writer) start(b *background) {
@@ -74,8 +83,13 @@ func (w *writer) start(b *background) {
 		return w.syncer.Sync()
 	})
 	b.loop("checkpoint", checkpointEvery, checkpointSoon, w.checkpoint)
-	b.loop("clean", cleanEvery, nil, w.cleaner.Clean)
-	b.loop("apply the topics' policies", enforceEvery, nil, func() error { return w.enforcer.Enforce(b.ctx, false) })
+	w.startExpiry = sync.OnceFunc(func() {
+		b.loop("clean", cleanEvery, nil, w.cleaner.Clean)
+		b.loop("apply the topics' policies", enforceEvery, nil, func() error { return w.enforcer.Enforce(b.ctx, false) })
+	})
+	if !w.awaitsMount {
+		w.startExpiry()
+	}
 	b.loop("free the space of deleted messages", sweepEvery, nil, func() error { return w.freer.pass(b.ctx, b.sleep) })
 	b.loop("trim the Index", sweepEvery, nil, func() error { return w.trimmer.Step(b.ctx) })
 	b.repeat("measure the queues", measureAfter, func() (bool, error) { return w.sizes.CatchUp(b.ctx, b.sleep) })

@@ -61,7 +61,7 @@ func (c *config) checkReachable() error {
 }
 
 func openStore(c *config, con console, log *slog.Logger) (source, error) {
-	c.store.Log, c.store.Progress = log, showProgress(con.err, log)
+	c.store.Log, c.store.Progress, c.store.AwaitMount = log, showProgress(con.err, log), true
 	store, err := engine.Open(c.storeDir, c.store)
 	if err != nil {
 		return source{}, err

@@ -53,6 +53,9 @@ func (c *Cleaner) Clean() error {
 				c.outlook.Store(&why)
 				return err
 			}
+			if err := c.deleter.beforeExpiry(); err != nil {
+				return err
+			}
 			c.files.Logger.Info(why)
 			if err := c.deleteBefore(c.files.Log.SegmentEnd(start)); err != nil {
 				return err

@@ -11,6 +11,7 @@ import (
 	"errors"
 	"math"
 	"slices"
+	"sync/atomic"
 
 	"mqfs/backend"
 	"mqfs/engine/internal/appender"
@@ -39,6 +40,15 @@ type Deleter struct {
 	Measure func(context.Context, backend.Queue, backend.Epoch, backend.Gap) (queuetable.Lengths, error)
 	// PruneTopics drops the tombstones from before the log's start.
 	PruneTopics func(start layout.LogOffset) error
+	// Settle is the function of Capabilities.BeforeExpiry, if there is one.
+	Settle atomic.Pointer[func() error]
+}
+
+func (d *Deleter) beforeExpiry() error {
+	if settle := d.Settle.Load(); settle != nil {
+		return (*settle)()
+	}
+	return nil
 }
 
 // Run runs one deletion at a time, and then frees the segments that it has left without a live message.

@@ -113,6 +113,9 @@ func (e *Enforcer) Enforce(ctx context.Context, thorough bool) error {
 		e.watched, e.taken = watched, taken
 		e.mu.Unlock()
 		if dropped = len(spans) > 0; dropped {
+			if err := d.beforeExpiry(); err != nil {
+				return err
+			}
 			if err := d.drop(ctx, spans); err != nil {
 				return err
 			}

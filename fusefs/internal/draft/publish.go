@@ -52,6 +52,7 @@ func (d *Draft) Sent(to *producer.Destination) *producer.Sent {
 // Publish sends a draft and retires it, or drops it if its topic is gone.
 // After any other error done is false, and the caller should Postpone the draft.
 func (s *Store) Publish(d *Draft, to *producer.Destination) (done bool, err error) {
+	defer s.Publishing()()
 	if err = s.Send(d, to); producer.IsGone(err) {
 		err = DroppedError(d, err)
 	} else if err != nil {
@@ -145,9 +146,12 @@ func (d *Draft) Abandon(kind, path string) (note string) {
 	if d.size == 0 {
 		return ""
 	}
-	const maxLabel = 200 // with the id and the suffix, a name has 255 bytes at most
-	label := url.PathEscape(path)
-	aside, err := d.setAside(label[:min(len(label), maxLabel)]+".", d.HasRow())
+	const maxLabel = 170 // with two ids and the suffix, a name has 255 bytes at most
+	label, link := url.PathEscape(path), "."
+	if d.HasRow() {
+		link = savedAs(d.id)
+	}
+	aside, err := d.setAside(label[:min(len(label), maxLabel)]+link, d.HasRow())
 	if err != nil {
 		return fmt.Sprintf("an unfinished %s of %d bytes for %q is no message, and cannot be set aside: %v", kind, d.size, path, err)
 	}

@@ -109,3 +109,28 @@ func TestHeldDraftIsRestoredAndNotPublished(t *testing.T) {
 	Equal(t, held[0].Location, draft.Location{Serial: 7, Name: []byte("a.tmp"), Holds: draft.Holds{ByName: true}, Attr: draft.Attr{UID: 5}, Since: 9})
 	Equal(t, held[0].Draft.Size(), 4)
 }
+
+func TestADraftThatAPolicyHasDroppedStaysDeleted(t *testing.T) {
+	r := newRig(t, Mode{})
+	can := r.Store.Capabilities()
+	can.BeforeExpiry(r.Drafts.Settle)
+	Must(t, can.Deleter.SetPolicy(ctx, First.Topic, 0, func(p *backend.Policy) { p.MaxBytes = 1 }))
+	r.publish(r.saved("gone"))
+	Must(t, r.Store.Clean())
+	r.Expect()
+	r.restart(r.Disk.Crash(nil)).Expect()
+}
+
+func TestForgetRemovesWhatWasSetAsideOfADraft(t *testing.T) {
+	r := newRig(t, Mode{})
+	d := r.saved("front")
+	id := d.Sent(&r.to).ID
+	Must(t, d.WriteAt([]byte(" and more"), 5))
+	d.Abandon("line", "append")
+	r = r.restart(r.Disk.Kill())
+	r.Expect("front")
+	Must(t, r.Drafts.Forget([]string{"other"}))
+	Equal(t, len(r.DraftFiles()), 1)
+	Must(t, r.Drafts.Forget([]string{id}))
+	r.ExpectTidy()
+}

@@ -49,8 +49,9 @@ type Store struct {
 	lastOrder atomic.Int64 // of the rows
 	closed    atomic.Bool
 
-	maintenanceMu sync.Mutex // held for one pass of Maintain; taken before deferred.mu
-	undone        work       // what earlier passes have taken from deferred and could not do
+	publishingMu  sync.RWMutex // shared from sending a saved draft until it is retired
+	maintenanceMu sync.Mutex   // held for one pass of Maintain; taken before deferred.mu
+	undone        work         // what earlier passes have taken from deferred and could not do
 }
 
 // Open reads the journal. Recover must come before any other use of the store.

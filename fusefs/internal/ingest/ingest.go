@@ -88,6 +88,9 @@ func Open(ctx context.Context, b backend.Backend, o Options) (*Service, error) {
 	if s.notes, err = drafts.Recover(s.Inboxes.Restore); err != nil {
 		return nil, err
 	}
+	if beforeExpiry := b.Capabilities().BeforeExpiry; beforeExpiry != nil {
+		beforeExpiry(drafts.Settle)
+	}
 	ctx, s.stop = context.WithCancel(context.Background())
 	if !o.Manual {
 		s.loop.Go(func() { s.maintainUntil(ctx.Done(), func(err error) { o.Report(o.Dir, err) }) })
@@ -100,11 +103,16 @@ func Open(ctx context.Context, b backend.Backend, o Options) (*Service, error) {
 func (s *Service) Notes() []string { return s.notes }
 
 // Maintain does the work that closes have deferred; see draft.Store.Maintain.
-// Call it before deleting messages, or a restart may publish a deleted one again.
 func (s *Service) Maintain() error {
 	s.Inboxes.ExpireNames()
 	return s.drafts.Maintain()
 }
+
+// Settle has to come before messages are deleted, or a restart may publish one again.
+func (s *Service) Settle() error { return s.drafts.Settle() }
+
+// Forget has to come before a message is erased; see draft.Store.Forget.
+func (s *Service) Forget(ids []string) error { return s.drafts.Forget(ids) }
 
 // maintainUntil reports only the first of a run of failures.
 func (s *Service) maintainUntil(stop <-chan struct{}, report func(error)) {

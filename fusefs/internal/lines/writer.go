@@ -105,6 +105,9 @@ func (w *Writer) Write(ctx context.Context, p []byte) error {
 	if err := w.drafts.CheckOpen(); err != nil {
 		return err
 	}
+	if w.tail.HasRow() {
+		defer w.drafts.Publishing()()
+	}
 	end := bytes.LastIndexByte(p, '\n') + 1
 	err := w.receipt.Begin(request)
 	if err == nil {

@@ -27,7 +27,7 @@ type deleter struct {
 
 // delete does the work that closes have deferred first, or a restart could publish a deleted draft again.
 func (d *deleter) delete(remove func() error) error {
-	if err := d.ingest.Maintain(); err != nil {
+	if err := d.ingest.Settle(); err != nil {
 		return err
 	}
 	return remove()
