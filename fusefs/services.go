@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"mqfs/backend"
+	"mqfs/fusefs/internal/erase"
 	"mqfs/fusefs/internal/group"
 	"mqfs/fusefs/internal/handover"
 	"mqfs/fusefs/internal/ingest"
@@ -89,9 +90,10 @@ func startServices(dir string, b backend.Backend, o Options, log *handover.Log) 
 	}
 	s.Monitor.Groups = s.Groups
 	if b.Capabilities().Deleter != nil {
-		if s.retain, err = retain.Open(ctx, b, s.Groups, retain.Options{BeforeDrop: s.Ingest.Maintain, Report: s.report}); err != nil {
+		if s.retain, err = retain.Open(ctx, b, s.Groups, retain.Options{BeforeDrop: s.Ingest.Settle, Report: s.report}); err != nil {
 			return nil, errors.Join(err, s.closeIngest(), s.Groups.Close())
 		}
+		s.Eraser = erase.New(erase.Config{Backend: b, Ingest: s.Ingest, OwnFiles: ownFiles, Errors: errorLog, Handover: log})
 	}
 	return s, nil
 }
@@ -119,6 +121,7 @@ func (s *services) report(path string, err error) {
 func (s *services) closeIngest() error {
 	if s.retain != nil {
 		s.retain.Close()
+		s.Eraser.Close()
 	}
 	if s.Ingest == nil {
 		return nil

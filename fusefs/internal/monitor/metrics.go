@@ -34,6 +34,7 @@ func (m *Monitor) Metrics(ctx context.Context, a rights.Access) []byte {
 	complete = exposeWaiting(e, st.waiting) && complete
 	if st.store != nil {
 		exposeStore(e, st.store)
+		st.exposeDeleting(e)
 		complete = m.exposeTopics(ctx, e, a) && complete
 	} else {
 		exposeServers(e, st.servers)
@@ -115,12 +116,12 @@ func (m *Monitor) exposeTopics(ctx context.Context, e *exposition, a rights.Acce
 			complete = complete && errors.Is(err, backend.ErrNotFound)
 			continue
 		}
-		var first, next int64
+		var count, next int64
 		for _, q := range queues {
-			first, next = first+int64(q.First), next+int64(q.Next)
+			count, next = count+q.Messages(), next+int64(q.Next)
 		}
 		e.add(next, label{"topic", topic})
-		held.add(next-first, label{"topic", topic})
+		held.add(count, label{"topic", topic})
 	}
 	e.text = append(e.text, held.text...)
 	return complete

@@ -25,6 +25,8 @@ type Monitor struct {
 	MountPoint string
 	Async      bool     // close does not wait for the disk
 	Notes      []string // what the mount found and did when it started
+
+	lastDue dueCache
 }
 
 // A state is how a mount stands at one moment. Both status and metrics.prom are made from it.
@@ -36,6 +38,7 @@ type state struct {
 	lags             []group.Lag
 	lagsErr          error // why some lags are missing
 	waiting          []inbox.Waiting
+	governed         []governed
 	refusals         map[syscall.Errno]int64
 	lastFault        time.Time
 	notes            []string
@@ -61,6 +64,7 @@ func (m *Monitor) collect(ctx context.Context, a rights.Access) *state {
 	}
 	if can.Status != nil {
 		s.store = new(can.Status())
+		m.collectDeleting(ctx, s, a)
 		s.notes = slices.Concat(s.store.Notes, s.notes)
 	}
 	return s
@@ -76,9 +80,9 @@ func (m *Monitor) TopicStatus(ctx context.Context, topic string) ([]byte, error)
 	queues, err := m.Backend.Queues(ctx, topic)
 	rows := []byte("#queue\tfirst\tnext\tcount\tlast_write\n")
 	for _, q := range queues {
-		rows = fmt.Appendf(rows, "%s\t%d\t%d\t%d\t%s\n", q.Name(), q.First, q.Next, q.Next-q.First, timeText(q.LastStored))
+		rows = fmt.Appendf(rows, "%s\t%d\t%d\t%d\t%s\n", q.Name(), q.First, q.Next, q.Messages(), timeText(q.LastStored))
 	}
-	return rows, err
+	return append(rows, m.dueLine(ctx, topic)...), err
 }
 
 // Checkpoint returns a store's checkpoint file as a table.

@@ -24,6 +24,7 @@ func (st *state) status() []byte {
 		st.reportMode(&r)
 		reportCleanup(&r, st.store)
 		reportSizes(&r, st.store)
+		st.reportDeleting(&r)
 	} else {
 		st.reportMode(&r)
 		r.add("policy", "the brokers delete by their own settings")

@@ -30,7 +30,7 @@ const (
 
 // Options configures a Service.
 type Options struct {
-	// BeforeDrop is ingest's Maintain, without which a restart could publish a dropped draft again.
+	// BeforeDrop is ingest's Settle, without which a restart could publish a dropped draft again.
 	BeforeDrop func() error
 	// Report is told of failures that have no caller to return to.
 	Report func(path string, err error)

@@ -18,6 +18,7 @@ import (
 type ranges struct {
 	backend backend.Reader
 	errors  *monitor.ErrorLog
+	erase   func(context.Context, Caller, *Node) error
 }
 
 func (a ranges) rows() table {
@@ -26,7 +27,7 @@ func (a ranges) rows() table {
 		"at/range":   {mode: modeFile, exclusive: true, hint: hintWrite, selects: a.selectRange, grows: wholeRange},
 		"at/message": {mode: modeFile, ofEpoch: true, hint: hintWrite, read: a.readMessage},
 		"ids":        {mode: modeDir, cache: cacheFixed, hint: hintWrite, each: "id", lookup: a.lookupMessage},
-		"id":         {mode: modeFile, hint: hintWrite, read: a.readMessage},
+		"id":         {mode: modeFile, hint: hintWrite, read: a.readMessage, remove: a.erase},
 	}
 }
 

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"mqfs/backend"
+	"mqfs/fusefs/internal/erase"
 	"mqfs/fusefs/internal/group"
 	"mqfs/fusefs/internal/ingest"
 	"mqfs/fusefs/internal/monitor"
@@ -26,7 +27,7 @@ import (
 const (
 	hintWrite  = "to add messages, write to topics/<topic>/append or topics/<topic>/queues/<n>/append"
 	hintDrop   = "to add messages, write lines to append here, or put whole files in inbox/"
-	hintDelete = "to delete messages, remove a queue's messages file or the oldest file in commitlog/"
+	hintDelete = "to delete messages, remove ids/<offset id>, a queue's messages file or the oldest file in commitlog/"
 	hintCopy   = "to copy messages, cat them into another topic's append; to rename a topic, copy it and rm -r the old one"
 	hintReadme = "README at the top of the mount says what each name is for"
 )
@@ -35,6 +36,7 @@ const (
 type Config struct {
 	Backend  backend.Backend
 	Ingest   *ingest.Service // not needed if the back end is read-only
+	Eraser   *erase.Eraser   // nil if the back end cannot erase
 	Groups   *group.Service
 	Outboxes *outbox.Service
 	Settings *settings.Store
@@ -70,7 +72,7 @@ func New(c Config) *Tree {
 	areas := []table{
 		reportRows(c.Monitor, c.Readme),
 		topics{b, writes.Lines, deleter, topicModes{t.Policy, b}, max(c.Queues, 1)}.rows(),
-		ranges{b, c.Monitor.Errors}.rows(),
+		ranges{b, c.Monitor.Errors, eraseByID(c.Eraser)}.rows(),
 		labels{b, writes.Lines}.rows(),
 		inboxes{writes.Inboxes, t.Policy}.rows(t.ReadOnly != nil),
 		groups{b, c.Groups, extras, wipes}.rows(),

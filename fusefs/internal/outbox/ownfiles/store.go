@@ -216,6 +216,17 @@ func (s *Store) change(work func() (gone []*item, err error)) error {
 	return nil
 }
 
+// Scrub leaves no name in the journal that has been removed or changed. A consumer may make one from a message's key.
+func (s *Store) Scrub() error {
+	s.mu.Lock()
+	table := s.table
+	s.mu.Unlock()
+	if table == nil {
+		return nil
+	}
+	return table.Scrub()
+}
+
 // Close syncs the journal. No other call may be under way.
 func (s *Store) Close() error {
 	if s.table == nil {

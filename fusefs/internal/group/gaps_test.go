@@ -1,0 +1,38 @@
+package group
+
+import (
+	"testing"
+
+	"mqfs/backend"
+)
+
+func (r *rig) erase(m Ref) {
+	must(r.t, r.store.Capabilities().Deleter.Drop(ctx, []backend.Span{{Queue: m.Queue, From: m.Offset, To: m.Offset + 1}}))
+}
+
+func TestAFeedWithdrawsWhatIsErasedFromItsBatch(t *testing.T) {
+	r := newRig(t, "g", 1)
+	r.add(0, 8)
+	feed := r.Feed(ctx, lines, false)
+	var text []byte
+	read := func(size int) int {
+		dst := make([]byte, size)
+		n, err := feed.ReadAt(ctx, dst, int64(len(text)))
+		must(t, err)
+		text = append(text, dst[:n]...)
+		return n
+	}
+	read(100)
+	read(100)
+	read(100)
+	text = text[:len("0-0\n0-1\n0-2\n0")] // it holds 3 to 6, and its reader seeks back into the first
+	r.erase(at(0, 5))
+	read(3)
+	r.expectPending("0-6", "0-7")
+	for read(100) > 0 {
+	}
+	feed.Close()
+	if want := "0-0\n0-1\n0-2\n0-3\n0-4\n0-6\n0-7\n"; string(text) != want || r.lag() != 0 {
+		t.Errorf("read %q, and %d are left", text, r.lag())
+	}
+}
