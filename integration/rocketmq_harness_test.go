@@ -276,6 +276,8 @@ type consuming struct {
 	Tags     string `json:"tags,omitempty"`     // such as "a || b"
 	Limit    int    `json:"limit,omitempty"`    // for each queue
 	SendBack int    `json:"sendBack,omitempty"` // the delay level of a retry, or -1 for a dead letter
+
+	FromMinimum bool `json:"fromMinimum,omitempty"` // start at the broker's minimum offsets, not the group's
 }
 
 type received struct {

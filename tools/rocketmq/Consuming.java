@@ -17,6 +17,7 @@ final class Consuming {
     String tags = "*";
     long limit = Long.MAX_VALUE;
     int sendBack;
+    boolean fromMinimum;
 
     static final class Received {
         String topic;
@@ -59,7 +60,7 @@ final class Consuming {
     }
 
     private void drain(DefaultMQPullConsumer consumer, MessageQueue queue, List<Received> received) throws Exception {
-        long offset = Math.max(0, consumer.fetchConsumeOffset(queue, true));
+        long offset = fromMinimum ? consumer.minOffset(queue) : Math.max(0, consumer.fetchConsumeOffset(queue, true));
         for (long left = limit; left > 0; ) {
             PullResult pulled = consumer.pull(queue, tags, offset, (int) Math.min(left, 32));
             if (pulled.getPullStatus() == PullStatus.FOUND) {
