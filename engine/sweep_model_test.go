@@ -2,12 +2,14 @@ package engine
 
 import (
 	"bytes"
+	"errors"
 	"flag"
 	"fmt"
 	"maps"
 	"math/rand/v2"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	"mqfs/backend"
@@ -61,6 +63,7 @@ func TestDeletingAtRandom(t *testing.T) {
 			d.expectSwept()
 			d.restart(d.removing(storedir.StateFile, storedir.QueueDir, storedir.MarksDir))
 			d.expectAll()
+			must(t, d.Free()) // a full disk may have kept the last sweep out of the catalog
 			d.expectSwept()
 		})
 	}
@@ -68,7 +71,7 @@ func TestDeletingAtRandom(t *testing.T) {
 
 func (d *deleting) step() {
 	ctx, q := d.t.Context(), d.queues[d.rng.IntN(len(d.queues))]
-	switch n := d.rng.IntN(24); {
+	switch n := d.rng.IntN(26); {
 	case n < 8:
 		d.append(q)
 	case n < 11:
@@ -90,9 +93,28 @@ func (d *deleting) step() {
 		d.crashInSweep()
 	case n < 23:
 		d.restart(d.removing([]string{storedir.StateFile, "nothing"}[d.rng.IntN(2)]))
+	case n < 25:
+		d.fillDiskInSweep()
 	default:
 		d.expectAll()
 	}
+}
+
+// fillDiskInSweep may leave a batch unfinished for the next steps.
+func (d *deleting) fillDiskInSweep() {
+	writes := 1 + d.rng.IntN(30)
+	d.fs.SetFault(func(op memfs.Op) error {
+		if op.Kind == memfs.OpWrite {
+			if writes--; writes <= 0 {
+				return syscall.ENOSPC
+			}
+		}
+		return nil
+	})
+	if err := d.Free(); !errors.Is(err, syscall.ENOSPC) {
+		must(d.t, err)
+	}
+	d.fs.SetFault(nil)
 }
 
 func (d *deleting) append(q Queue) {

@@ -123,14 +123,18 @@ func TestFreeingWorksOnAFullDisk(t *testing.T) {
 	f.putLarge(qb, 50, 20_000)
 }
 
-func TestWithoutHolesDeadBytesAreZeroedAndCounted(t *testing.T) {
-	f := newFixture(t, roomy)
+func (f *fixture) refuseHoles(errno syscall.Errno) {
 	f.fs.SetFault(func(op memfs.Op) error {
 		if op.Kind == memfs.OpPunch {
-			return syscall.EOPNOTSUPP
+			return errno
 		}
 		return nil
 	})
+}
+
+func TestWithoutHolesDeadBytesAreZeroedAndCounted(t *testing.T) {
+	f := newFixture(t, roomy)
+	f.refuseHoles(syscall.EOPNOTSUPP)
 	f.put(qa, 1)
 	f.putLarge(qb, 100, 10_000)
 	must(t, f.Purge(t.Context(), qb))

@@ -121,13 +121,11 @@ func (w *writer) finish() error {
 	if err := w.checkpointer.Exclusive(w.syncer.Sync); err != nil {
 		return err
 	}
-	err := w.checkpointer.Exclusive(w.freer.last)
-	if vfs.IsShortage(err) {
-		w.files.Note("cannot overwrite all deleted messages (%v); the next start will", err)
-	} else if err != nil {
-		return err
+	if err := w.checkpointer.Exclusive(w.freer.last); err != nil { // if writes have stopped, the checkpoint says so
+		w.files.Note("cannot overwrite all deleted messages (%v); the next start will go on", err)
 	}
-	if err = w.checkpointer.Take(); err == nil {
+	err := w.checkpointer.Take()
+	if err == nil {
 		err = w.export()
 	}
 	if vfs.IsShortage(err) {

@@ -76,9 +76,10 @@ type Unswept struct {
 
 // A Range of the log starts and ends where records did.
 type Range struct {
-	From layout.LogOffset `json:"from"`
-	To   layout.LogOffset `json:"to"`
-	Dead int64            `json:"dead,omitzero"` // about how many of its bytes are of deleted messages, or 0 if unknown
+	From   layout.LogOffset `json:"from"`
+	To     layout.LogOffset `json:"to"`
+	Dead   int64            `json:"dead,omitzero"`   // about how many of its bytes are known to be of deleted messages
+	Unsure bool             `json:"unsure,omitzero"` // any of the others may be too
 }
 
 // PutUnswept replaces that row.

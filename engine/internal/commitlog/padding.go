@@ -53,13 +53,14 @@ func (l *Log) isZeros(from, to layout.LogOffset) (bool, error) {
 	return zeros && err == nil, err
 }
 
-// Clear zeroes a range of one segment, and frees its disk space. It reports false if the file system cannot do the latter.
-func (l *Log) Clear(from, to layout.LogOffset) (freed bool, err error) {
-	err = l.pool.Punch(l.Path(from), int64(from%l.segmentSize), int64(to-from))
-	if !errors.Is(err, errors.ErrUnsupported) {
-		return true, err
-	}
-	return false, l.WalkNonZero(from, to, func(b []byte, at layout.LogOffset) error {
+// Punch zeroes a range of one segment, and frees its disk space. Not every file system can.
+func (l *Log) Punch(from, to layout.LogOffset) error {
+	return l.pool.Punch(l.Path(from), int64(from%l.segmentSize), int64(to-from))
+}
+
+// Zero zeroes a range, leaving holes as they are.
+func (l *Log) Zero(from, to layout.LogOffset) error {
+	return l.WalkNonZero(from, to, func(b []byte, at layout.LogOffset) error {
 		clear(b)
 		return l.Write(b, at)
 	})

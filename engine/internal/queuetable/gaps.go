@@ -120,19 +120,29 @@ func (g *Gaps) From(first layout.QueueOffset) *Gaps {
 // UpTo leaves out the gaps that reach past an offset.
 func (g *Gaps) UpTo(next layout.QueueOffset) *Gaps {
 	if n := g.after(next); n < len(g.List()) {
-		return &Gaps{g.list[:n], g.passed}
+		return &Gaps{g.list[:n:n], g.passed}
 	}
 	return g
 }
 
-// With adds gaps, which must overlap no other.
+// With adds gaps, which must overlap no other. Gaps that all come last share the memory, so only the newest Gaps may be added to.
 func (g *Gaps) With(more []Gap) *Gaps {
 	if len(more) == 0 {
 		return g
 	}
-	with := &Gaps{slices.Concat(g.List(), more), g.totalOf(0)}
-	slices.SortFunc(with.list, func(a, b Gap) int { return cmp.Compare(a.From, b.From) })
-	for i := range with.list {
+	byOffset := func(a, b Gap) int { return cmp.Compare(a.From, b.From) }
+	list, same := g.List(), g.after(slices.MinFunc(more, byOffset).From)
+	if same < len(list) {
+		list = slices.Clip(list)
+	}
+	with := &Gaps{append(list, more...), g.totalOf(0)}
+	if rest := with.list[same:]; len(more) == 1 { // which is most often so, and needs no comparing
+		copy(rest[1:], rest)
+		rest[0] = more[0]
+	} else {
+		slices.SortFunc(rest, byOffset)
+	}
+	for i := same; i < len(with.list); i++ {
 		gap, before := &with.list[i], with.totalOf(i)
 		gap.upTo = total{before.messages + int64(gap.To-gap.From), before.Plus(gap.Lengths)}
 	}

@@ -27,7 +27,7 @@ type State struct {
 	// NoIndex says why keys cannot be looked up, if the Index is on but unusable.
 	NoIndex error
 
-	// Resized counts the changes of Sizes that came with no new message.
+	// Resized counts the changes of Sizes, or of a last entry, that came with no new message.
 	Resized uint64
 	// PastLosses is what deleted topics add to Table.Losses.
 	PastLosses int64

@@ -1,6 +1,7 @@
 package retention
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -26,6 +27,10 @@ type Cleaner struct {
 	clock        ageClock
 	scanned      layout.LogOffset // the last segment that was read to its end, or -1
 	newestStored int64            // the store time of its newest record
+	// forced is what forced cleaning has deleted around spared topics, and freed by that, since it last paid.
+	forced struct{ deleted, freed int64 }
+	// futileAt is the disk use at which it was found not to pay, or 0. It tries again once the disk is fuller.
+	futileAt int
 }
 
 // NewCleaner returns a cleaner that goes by the time of day, and by a clock that never steps.
@@ -105,7 +110,30 @@ func (c *Cleaner) deleteBefore(next layout.LogOffset) error {
 	if err := c.deleter.drop(context.Background(), spans); err != nil || c.files.Settings().ForceCleanRatio == 0 {
 		return err
 	}
-	return c.sweep() // or the disk would look as full as before, and the next segment be forced out too
+	return c.sweepAndWeigh(c.files.Log.Base(next - 1))
+}
+
+// sweepAndWeigh sweeps at once, or the disk would look as full as before and the next segment be forced out too.
+// Messages that alternate with a spared topic's free nothing, and forced cleaning must not go on to delete them all.
+func (c *Cleaner) sweepAndWeigh(segment layout.LogOffset) error {
+	const enoughToTell = 16 << 10
+	path := c.files.Log.Path(segment)
+	deleted, _ := c.deleter.Ledger.Waiting()
+	before, statErr := c.files.FS.Stat(path)
+	if err := cmp.Or(statErr, c.sweep()); err != nil {
+		return err
+	}
+	after, statErr := c.files.FS.Stat(path)
+	disk, err := c.files.Usage()
+	f := &c.forced
+	f.deleted, f.freed = f.deleted+min(deleted, before.Allocated), f.freed+before.Allocated-after.Allocated
+	if c.futileAt = 0; f.deleted >= enoughToTell {
+		if f.freed < f.deleted/8 {
+			c.futileAt = disk.Percent
+		}
+		f.deleted, f.freed = 0, 0
+	}
+	return cmp.Or(statErr, err)
 }
 
 // judge says whether the oldest segment should go now, and why or why not.
@@ -122,10 +150,9 @@ func (c *Cleaner) judge(base layout.LogOffset) (due bool, why string, err error)
 	}
 	// The segment being written is never forced out: on a disk that others fill, that would delete each message as it came.
 	tooFull := set.ForceCleanRatio > 0 && disk.Percent > set.ForceCleanRatio
-	if _, firstSpared := c.oldest(); tooFull && firstSpared < c.files.Log.SegmentEnd(base) && c.deleter.Ledger.Space().NoHoles {
-		tooFull = false // it would free nothing
-	}
-	if tooFull && end >= c.files.Log.SegmentEnd(base) {
+	_, firstSpared := c.oldest()
+	futile := tooFull && firstSpared < c.files.Log.SegmentEnd(base) && (disk.Percent <= c.futileAt || c.deleter.Ledger.Space().NoHoles)
+	if tooFull && !futile && end >= c.files.Log.SegmentEnd(base) {
 		return true, fmt.Sprintf("the disk is %d%% full, so the segment %s goes whatever its age", disk.Percent, name), nil
 	}
 	if set.Retention == 0 {
@@ -133,7 +160,10 @@ func (c *Cleaner) judge(base layout.LogOffset) (due bool, why string, err error)
 	} else {
 		due, why, err = c.judgeAge(base, now, cutoff, disk.Percent)
 	}
-	if tooFull && !due {
+	if futile && !due {
+		why = fmt.Sprintf("the disk is %d%% full, but forced cleaning would free nothing, as the messages share their space "+
+			"with topics that have a retention of their own; %s", disk.Percent, why)
+	} else if tooFull && !due {
 		why = fmt.Sprintf("the disk is %d%% full, but forced cleaning can free nothing, as the only segment is still being written; "+
 			"free other space, or rm commitlog/%s to delete every message; %s", disk.Percent, name, why)
 	}

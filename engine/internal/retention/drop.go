@@ -213,21 +213,25 @@ func (d *Deleter) record(c *cut) error {
 
 // apply hides the messages of recorded cuts, and removes the files and rows that are left with nothing live.
 func (d *Deleter) apply(cuts []cut) error {
-	gaps := map[*queuetable.Queue][]queuetable.Gap{}
+	added := map[*queuetable.Queue][]queuetable.Gap{}
 	for _, c := range cuts {
 		if c.isGap() {
-			gaps[c.view.Original] = append(gaps[c.view.Original], c.gap)
+			added[c.view.Original] = append(added[c.view.Original], c.gap)
 		}
 	}
+	gaps := map[*queuetable.Queue]*queuetable.Gaps{} // made first, as producers wait for the table
+	for q, more := range added {
+		gaps[q] = q.Gaps.With(more)
+	}
 	d.Table.Delete(func(*queuetable.State) {
+		for q, all := range gaps {
+			q.Gaps = all
+		}
 		for _, c := range cuts {
 			if !c.isGap() {
 				c.trim.Apply()
 				c.view.Original.Front = c.front
 			}
-		}
-		for q, more := range gaps {
-			q.Gaps = q.Gaps.With(more)
 		}
 	})
 	for _, c := range cuts {

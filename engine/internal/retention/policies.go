@@ -100,7 +100,7 @@ func (e *Enforcer) Enforce(ctx context.Context, thorough bool) error {
 		for _, g := range e.governed() {
 			w := e.watched[g.topic]
 			if w == nil {
-				w = &watch{clock: ageClock{uptime: e.uptime}}
+				w = &watch{clock: ageClock{uptime: e.uptime}, usage: usage{files: d.Files}}
 			}
 			due, err := e.due(ctx, g, w, thorough)
 			if watched[g.topic], taken[g.topic] = w, w.usage.total(); err != nil {

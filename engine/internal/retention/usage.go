@@ -5,11 +5,15 @@ import (
 
 	"mqfs/backend"
 	"mqfs/engine/internal/queuetable"
+	"mqfs/engine/internal/storedir"
 	"mqfs/layout"
 )
 
 // usage sums the sizes of a topic's records, by queue. It reads each entry once as it comes, and once as it goes.
-type usage struct{ queues map[int32]*counted }
+type usage struct {
+	files  *storedir.Files
+	queues map[int32]*counted
+}
 
 // counted is the size of a queue's messages before next. It is too high if the queue has had more losses since.
 type counted struct {
@@ -50,16 +54,22 @@ func (u *usage) update(queues []queuetable.View, exact bool) error {
 			if err != nil {
 				return err
 			}
-			c.next, c.bytes = cursor.At, c.bytes+sizeOf(v, e)
+			c.next, c.bytes = cursor.At, c.bytes+u.sizeOf(v, e)
 		}
 	}
 	return nil
 }
 
 // sizeOf gives a damaged entry no size, or it could have the whole topic deleted.
-func sizeOf(v *queuetable.View, e layout.Entry) int64 {
+func (u *usage) sizeOf(v *queuetable.View, e layout.Entry) int64 {
+	const trusted = 16 << 10 // a larger size has to be confirmed by its record
 	if !e.Valid() || e.LogOffset < v.Head || e.End() > v.LogEnd {
 		return 0
+	}
+	if e.Size > trusted {
+		if stored, _ := u.files.StoredAt(e); stored == 0 {
+			return 0
+		}
 	}
 	return int64(e.Size)
 }
@@ -77,7 +87,7 @@ func (u *usage) take(queues []queuetable.View, excess int64) (spans []backend.Sp
 	all := append(oldestFirst(nil), heads...)
 	for heap.Init(&heads); excess > 0 && len(heads) > 0; {
 		h := heads[0]
-		size := sizeOf(h.cursor.View, h.entry)
+		size := u.sizeOf(h.cursor.View, h.entry)
 		h.first, h.bytes, excess = h.cursor.View.Gaps.Skip(h.cursor.At), h.bytes+size, excess-size
 		if h.cursor.At = h.first; h.first >= h.cursor.View.Next {
 			heap.Pop(&heads)

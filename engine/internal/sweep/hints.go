@@ -69,13 +69,17 @@ func (h *Hints) add(v *queuetable.View, from, to, padded layout.QueueOffset) {
 			unsure = false
 			continue
 		}
-		if e.LogOffset == end && run.To > 0 && c.At <= padded && end-run.From < maxSolid {
+		switch offset := c.At - 1; {
+		case offset < v.First || offset >= padded || v.Gaps.Has(offset): // the entry of a deleted message may be about to move
+			endRun()
+			run = catalog.Range{}
+		case e.LogOffset == end && run.To > 0 && end-run.From < maxSolid:
 			run.To = e.LogOffset // not its end, which only the next entry confirms
-		} else {
+		default:
 			endRun()
 			run = catalog.Range{From: e.LogOffset, To: e.LogOffset}
 		}
-		r := catalog.Range{From: e.LogOffset, To: e.End(), Dead: int64(e.Size)}
+		r := catalog.Range{From: e.LogOffset, To: e.End(), Dead: int64(e.Size), Unsure: unsure}
 		if unsure {
 			r.From = end
 		}
@@ -83,7 +87,7 @@ func (h *Hints) add(v *queuetable.View, from, to, padded layout.QueueOffset) {
 		end, unsure, dead = e.End(), false, dead+r.Dead
 	}
 	if unsure {
-		h.addRange(catalog.Range{From: end, To: v.LogEnd})
+		h.addRange(catalog.Range{From: end, To: v.LogEnd, Unsure: true})
 	}
 	if h.byQueue == nil {
 		h.byQueue = map[backend.Queue]int64{}

@@ -40,7 +40,7 @@ func (l *Ledger) Start(rows catalog.Rows, brokerWroteLast bool) error {
 		unknown = unknown || row.Deleted() && row.Since > saved.End
 	}
 	if unknown {
-		l.pending = append(l.pending, catalog.Range{From: s.Start, To: lastDeletion(s, rows)})
+		l.pending = append(l.pending, catalog.Range{From: s.Start, To: lastDeletion(s, rows), Unsure: true})
 	}
 	l.pending = slices.DeleteFunc(l.pending.joined(0).from(s.Start), func(r catalog.Range) bool { return r.From >= s.End })
 	l.fronts = map[*queuetable.Queue]layout.QueueOffset{}
@@ -127,6 +127,16 @@ func (l *Ledger) Swept(to layout.LogOffset) {
 	maps.DeleteFunc(l.unfreed, func(base layout.LogOffset, _ int64) bool { return base < start })
 }
 
+// revisit has the stretches of a plan swept later, or again.
+func (l *Ledger) revisit(p plan) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, s := range p {
+		l.pending = append(l.pending, catalog.Range{From: s.From, To: s.To, Dead: s.dead})
+	}
+	l.pending = l.pending.atMost(maxRanges)
+}
+
 // noteHoles records whether the file system could make holes. If not, unfreed has what the segments swept last now keep.
 func (l *Ledger) noteHoles(made bool, unfreed map[layout.LogOffset]int64) {
 	l.mu.Lock()
@@ -146,7 +156,11 @@ func (l *Ledger) Waiting() (bytes int64, erased bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, r := range l.pending {
-		bytes += cmp.Or(r.Dead, int64(r.To-r.From))
+		if r.Unsure {
+			bytes += int64(r.To - r.From)
+		} else {
+			bytes += max(r.Dead, 1)
+		}
 	}
 	return bytes, len(l.erased) > 0
 }

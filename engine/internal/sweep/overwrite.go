@@ -3,10 +3,12 @@ package sweep
 import (
 	"errors"
 	"strconv"
+	"syscall"
 
 	"mqfs/backend"
 	"mqfs/engine/internal/consumequeue"
 	"mqfs/engine/internal/storedir"
+	"mqfs/internal/vfs"
 	"mqfs/layout"
 )
 
@@ -19,7 +21,8 @@ const (
 
 // overwriter carries out a plan. Doing so again changes nothing.
 type overwriter struct {
-	files *storedir.Files
+	files   *storedir.Files
+	reserve *vfs.Reserve
 
 	buf   []byte // to be written at bufAt
 	bufAt layout.LogOffset
@@ -105,8 +108,12 @@ func (o *overwriter) zeros(n int) error {
 		return nil
 	}
 	end := o.at() + layout.LogOffset(n)
-	made, err := o.files.Log.Clear(o.at(), end)
-	if o.punched, o.noHoles = true, o.noHoles || !made; err == nil {
+	err := o.reserve.Retry(func() error { return o.files.Log.Punch(o.at(), end) })
+	// Whatever else refuses holes, the plan has to be finished, or the store could not be opened again.
+	if err != nil && !errors.Is(err, syscall.EIO) && !vfs.IsOutOfDescriptors(err) {
+		o.noHoles, err = true, o.files.Log.Zero(o.at(), end)
+	}
+	if o.punched = true; err == nil {
 		err = o.flush()
 	}
 	o.bufAt = end

@@ -25,6 +25,8 @@ type stretch struct {
 	To           layout.LogOffset `json:"to"`
 	Stored       int64            `json:"stored"` // of one of the records, so that times in the log never go back
 	Placeholders []placeholder    `json:"placeholders,omitempty"`
+
+	dead int64 // how many of its bytes are not padding already
 }
 
 type placeholder struct {

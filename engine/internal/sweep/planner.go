@@ -12,6 +12,8 @@ import (
 const (
 	maxRead  = 16 << 20
 	maxFreed = 256 << 20
+	// maxLookBack is how many records before a range are read to find the padding that leads up to it.
+	maxLookBack = 2048
 )
 
 // planner reads the log, and makes one batch's plan.
@@ -43,17 +45,16 @@ func (p *planner) full() bool {
 }
 
 // addRanges plans as much of the ranges as makes a batch, and returns the offset before which nothing is left to do.
+// After an error, both hold for what lies before it.
 func (p *planner) addRanges(pending ranges) (done layout.LogOffset, err error) {
 	for _, r := range pending {
-		if r.From >= p.limit || p.full() {
+		if err != nil || r.From >= p.limit || p.full() {
 			break
 		}
-		if err := p.addRange(r); err != nil {
-			return 0, err
-		}
+		err = p.addRange(r)
 	}
 	p.endRun(false)
-	return p.scanner.At, nil
+	return p.scanner.At, err
 }
 
 // addRange starts with the padding before the range, and goes on through that after it, so that they share their ends.
@@ -67,16 +68,24 @@ func (p *planner) addRange(r catalog.Range) error {
 		}
 		s.At = from
 	}
-	for s.At < p.limit && (s.At < r.To || p.inRun) && (s.At <= r.From || !p.full()) {
+	for n := 0; s.At < p.limit && (s.At < r.To || p.inRun) && (s.At <= r.From || !p.full()); n++ {
+		if n == maxLookBack && s.At < r.From {
+			p.endRun(false)
+			s.At = r.From
+		}
 		at := s.At
 		record, err := s.Step()
 		p.read += layout.LogOffset(max(int(record.Size()), layout.MinPadding))
 		switch {
 		case commitlog.IsFault(err): // damage is left for a repair to find
 			p.endRun(false)
+			s.CheckPadding = true // what it finds next may lie in a body
 			if err = s.Skip(max(min(r.To, p.limit), at)); s.At == at {
 				return err
 			}
+		case err != nil && at < r.From: // looking back is not worth failing for
+			p.endRun(false)
+			s.At, err = r.From, nil
 		case err == nil && record.Size() > 0:
 			p.addRecord(record)
 		case err == nil && s.At == p.files.Log.SegmentEnd(at):
@@ -124,7 +133,7 @@ func (p *planner) addRecord(r layout.Record) {
 		for len(p.solid) > 0 && p.solid[0].To <= at {
 			p.solid = p.solid[1:]
 		}
-		if len(p.solid) > 0 && p.solid[0].From <= at {
+		if len(p.solid) > 0 && p.solid[0].From <= at && p.startsRecord(p.solid[0].To) {
 			p.scanner.At = min(p.solid[0].To, p.limit)
 		}
 	}
@@ -133,7 +142,14 @@ func (p *planner) addRecord(r layout.Record) {
 		p.items++
 	}
 	p.open.To, p.merges = p.scanner.At, true
-	p.freed += p.scanner.At - at
+	p.freed, p.open.dead = p.freed+p.scanner.At-at, p.open.dead+int64(p.scanner.At-at)
+}
+
+func (p *planner) startsRecord(at layout.LogOffset) bool {
+	header := make([]byte, layout.RecordOverhead)
+	err := p.files.Log.ReadAt(header, at)
+	claimed, _ := layout.ClaimedOffset(header)
+	return err == nil && claimed == at
 }
 
 // endRun adds the run's stretch to the plan. One that reaches the segment's blank needs no padding at all.

@@ -37,7 +37,7 @@ func (rs ranges) extended(r catalog.Range, slack layout.LogOffset) ranges {
 		return append(rs, r)
 	}
 	last := &rs[n]
-	last.To = max(last.To, r.To)
+	last.To, last.Unsure = max(last.To, r.To), last.Unsure || r.Unsure
 	last.Dead = min(last.Dead+r.Dead, int64(last.To-last.From))
 	return rs
 }

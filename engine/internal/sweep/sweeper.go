@@ -5,6 +5,7 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"syscall"
 
 	"mqfs/engine/internal/checkpoint"
 	"mqfs/engine/internal/queuetable"
@@ -19,6 +20,9 @@ const (
 	minItems = 16
 	// worthUpgrade is how much must be dead before a sweep makes the store one that an older mqfs refuses.
 	worthUpgrade = 64 << 10
+	// After this many failures to read one place, a sweep passes over as much as a scanner reads ahead, twice.
+	maxReadFailures = 3
+	unreadable      = 512 << 10
 )
 
 // Sweeper works through a ledger. Its methods may be called only within Checkpointer.Exclusive, or during recovery.
@@ -33,6 +37,9 @@ type Sweeper struct {
 
 	unfinished bool // a plan may be on disk
 	shrunk     int  // how often maxItems has been halved
+	// The place that the last batches could not read, and how many did not.
+	failedAt layout.LogOffset
+	failures int
 }
 
 // Redo finishes the batch that a crash has cut short. It comes before recovery reads the log.
@@ -47,6 +54,9 @@ func (s *Sweeper) redo(syncLog func() error) error {
 		// A killed writer may have left the name unsynced, and a power cut must not take it from half a batch.
 		if err := s.Files.FS.SyncDir(s.Files.LogDirs[0]); err != nil {
 			return err
+		}
+		if s.unfinished { // deletions since then have gone by entries that it is about to move
+			s.Ledger.revisit(p)
 		}
 		return s.carryOut(p, syncLog)
 	}
@@ -86,8 +96,14 @@ func (s *Sweeper) Step(thorough bool) (more bool, err error) {
 			return false, err
 		}
 	}
-	if err = s.sweepInOrder(); err == nil {
-		err = s.sweepErased()
+	more, err = s.sweepInOrder()
+	if !s.unfinished {
+		err = cmp.Or(err, s.sweepErased())
+	}
+	if s.failures >= maxReadFailures {
+		s.Files.Note("deleted messages near log offset %d cannot be read, and so are not overwritten: %v", s.failedAt, err)
+		l.Swept(s.failedAt + unreadable)
+		s.failures = 0
 	}
 	if vfs.IsFull(err) && !s.unfinished && maxItems>>s.shrunk > minItems {
 		s.shrunk += 2
@@ -96,7 +112,7 @@ func (s *Sweeper) Step(thorough bool) (more bool, err error) {
 		return false, err
 	}
 	s.shrunk = max(s.shrunk-1, 0)
-	return len(l.pending) > 0 && l.pending[0].From < s.Checkpointer.Position(), nil
+	return more, nil
 }
 
 // All sweeps all that is dead.
@@ -112,21 +128,29 @@ func (s *Sweeper) newPlanner() *planner {
 	return newPlanner(s.Files, s.Table, s.Checkpointer.Position(), maxItems>>s.shrunk)
 }
 
-func (s *Sweeper) sweepInOrder() error {
+// sweepInOrder reports whether the batch was full.
+func (s *Sweeper) sweepInOrder() (more bool, err error) {
 	l, p := s.Ledger, s.newPlanner()
 	if len(l.pending) == 0 || l.pending[0].From >= p.limit {
-		return nil
+		return false, nil
 	}
 	p.solid = l.solid
-	done, err := p.addRanges(l.pending)
-	if err != nil {
-		return err
+	done, readErr := p.addRanges(l.pending)
+	if readErr == nil || done != s.failedAt {
+		s.failedAt, s.failures = done, 0
 	}
-	if err := s.apply(p.plan); err != nil {
-		return err
+	if errors.Is(readErr, syscall.EIO) {
+		s.failures++
 	}
-	l.Swept(done)
-	return storedir.IgnoreShortage(l.Save(0)) // an older row only repeats some work
+	if p.freed < worthUpgrade && !l.Catalog.Upgraded() { // the ledger could only guess at how much is dead
+		l.Swept(done)
+		l.revisit(p.plan)
+	} else if err := s.apply(p.plan); err != nil {
+		return false, err
+	} else {
+		l.Swept(done)
+	}
+	return p.full(), cmp.Or(readErr, storedir.IgnoreShortage(l.Save(0))) // an older row only repeats some work
 }
 
 // sweepErased overwrites the erased messages that the sweep in order has not reached.
@@ -134,6 +158,7 @@ func (s *Sweeper) sweepErased() error {
 	l, p := s.Ledger, s.newPlanner()
 	start, _ := s.Table.Bounds()
 	var left []layout.Entry
+	var failure error
 	for _, e := range slices.SortedFunc(slices.Values(l.erased), func(a, b layout.Entry) int { return cmp.Compare(a.LogOffset, b.LogOffset) }) {
 		switch {
 		case e.LogOffset < start || len(l.pending) == 0 || e.LogOffset < l.pending[0].From:
@@ -141,7 +166,7 @@ func (s *Sweeper) sweepErased() error {
 			left = append(left, e)
 		default:
 			if err := p.addAlone(e); err != nil {
-				return err
+				left, failure = append(left, e), err
 			}
 		}
 	}
@@ -151,7 +176,7 @@ func (s *Sweeper) sweepErased() error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.erased = left
-	return nil
+	return failure
 }
 
 // apply takes a plan through the steps that make it safe at a crash.
@@ -210,15 +235,20 @@ func (s *Sweeper) fillFronts() error {
 
 // carryOut overwrites what a saved plan names, and then removes the plan.
 func (s *Sweeper) carryOut(p plan, syncLog func() error) error {
-	o := overwriter{files: s.Files}
+	o := overwriter{files: s.Files, reserve: s.Guard.Reserve}
 	if err := s.Guard.Reserve.Retry(func() error { return o.run(p) }); err != nil {
 		return err
 	}
 	s.Table.Update(func(state *queuetable.State) {
 		for name, moves := range o.moved {
 			last := moves[len(moves)-1]
-			if q, _ := state.Queue(name, 0); q != nil && q.Next-1 == last.offset && last.replaces(q.Last) {
+			q, _ := state.Queue(name, 0)
+			if q == nil {
+				continue
+			}
+			if q.Repaired = (queuetable.Overlay{}); q.Next-1 == last.offset && last.replaces(q.Last) {
 				q.Last = last.entry
+				state.Resized++
 			}
 		}
 	})
