@@ -36,10 +36,15 @@ func (f *freer) exclusive(step func() error) error {
 	})
 }
 
+// mayUpgrade reports whether a sweep may run unasked.
+func (f *freer) mayUpgrade() bool {
+	return time.Since(f.began) >= upgradeAfter || f.sweeper.Ledger.Catalog.Upgraded()
+}
+
 // pass sweeps in the background, and gives way to writers by calling rest.
 func (f *freer) pass(ctx context.Context, rest func(time.Duration)) error {
 	s := f.sweeper
-	if time.Since(f.began) < upgradeAfter && !s.Ledger.Catalog.Upgraded() {
+	if !f.mayUpgrade() {
 		return nil
 	}
 	for rested := time.Duration(0); ctx.Err() == nil; {

@@ -26,17 +26,18 @@ func (s *Store) MaxBody(topic string, properties int) int64 {
 // Append stores messages in order. The first n are stored and visible, and durable
 // after Sync; if n is short, err says why. With no messages it only reports whether
 // the queue could take one. An epoch other than 0 or the topic's is ErrGone.
-func (s *Store) Append(_ context.Context, name Queue, epoch Epoch, msgs []Message) (n int, err error) {
+// On a full disk it first frees what is dead, unless the store is Manual.
+func (s *Store) Append(ctx context.Context, name Queue, epoch Epoch, msgs []Message) (n int, err error) {
 	w, err := s.role.writer()
 	if err != nil {
 		return 0, err
 	}
-	return w.appender.Append(name, epoch, msgs, nil)
+	return w.relief.append(ctx, func(done int) (int, error) { return w.appender.Append(name, epoch, msgs[done:], nil) })
 }
 
 // Scatter is Append for messages that go to several queues of a topic: msgs[i] to
 // the queue numbered queues[i]. The log keeps them in order, and they share their writes.
-func (s *Store) Scatter(_ context.Context, topic string, epoch Epoch, msgs []Message, queues []int) (n int, err error) {
+func (s *Store) Scatter(ctx context.Context, topic string, epoch Epoch, msgs []Message, queues []int) (n int, err error) {
 	if len(queues) != len(msgs) {
 		return 0, backend.Errorf(ErrInvalid, "%d messages were given %d queues", len(msgs), len(queues))
 	}
@@ -51,7 +52,7 @@ func (s *Store) Scatter(_ context.Context, topic string, epoch Epoch, msgs []Mes
 	if err != nil {
 		return 0, err
 	}
-	return w.appender.Append(last, epoch, msgs, queues)
+	return w.relief.append(ctx, func(done int) (int, error) { return w.appender.Append(last, epoch, msgs[done:], queues[done:]) })
 }
 
 // Sync makes all that was appended so far durable. Concurrent callers share one sync.

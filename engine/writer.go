@@ -48,6 +48,7 @@ type writer struct {
 	cleaner      *retention.Cleaner
 	enforcer     *retention.Enforcer
 	freer        *freer
+	relief       *relief // nil with Options.Manual
 	trimmer      *indextrim.Trimmer
 
 	opened               []io.Closer // in the order of opening
