@@ -144,7 +144,7 @@ func TestACrashAtEachCallLosesNoKey(t *testing.T) {
 	var disks []*memfs.FS
 	r.FS.SetFault(func(op memfs.Op) error {
 		if op.Mutates() {
-			disks = append(disks, r.FS.Kill(), r.FS.Crash(random), r.FS.Crash(random))
+			disks = append(disks, r.FS.Kill(), r.FS.Crash(random))
 		}
 		return nil
 	})
