@@ -23,6 +23,16 @@ var recipes = map[string]struct{ script, want string }{
 		for f in reports/*.csv; do zcat "$f.gz" | cmp - "$f"; done
 		grep -c missing complaints; cat mq/groups/workers/jobs/lag; ls mq/groups/workers/jobs/claimed`,
 		"1\n1\n"},
+	"A job queue that empties itself": {`mkdir incoming packed; for i in $(seq 5); do head -c 900000 /dev/zero > incoming/$i; done
+		step 1; step 2; cd; zcat packed/* | wc -c
+		while test -s mq/topics/uploads/messages; do sleep 0.05; done; cut -f 2-4 mq/topics/uploads/status | sed -n 2p`,
+		"4500000\n5\t5\t0\n"},
+	"Erasing a person's data": {orders + `cd mq; echo 'soup for ada@example.org' > topics/orders/inbox/customer-17; echo pie > topics/orders/append
+		mkdir groups/billing/orders/outbox/failed; mv groups/billing/orders/outbox/{customer-17,failed/}
+		cat topics/orders/keys/customer-17 > topics/orders/append
+		step 1; wc -l < ~/ids; step 2; cat topics/*/messages
+		cd; mqfs unmount mq > /dev/null; grep -rla -e customer-17 -e ada@ store || echo nowhere`,
+		"2\ntea\ncake\npie\nnowhere\n"},
 	"A consumer of a spool folder": {`step 1; in=mq/topics/invoices/inbox; echo '<total>7</total>' > $in/good.xml; echo torn > $in/bad.xml
 		step 2; cat mq/topics/%DLQ%erp/keys/bad.xml
 		step 3; echo more > $in/next.xml; mkdir spool/imported; mv spool/next.xml spool/imported/
