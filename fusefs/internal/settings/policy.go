@@ -137,7 +137,7 @@ func parseRetention(text string) (time.Duration, error) {
 	case isWord(text, "forever"):
 		return backend.Forever, nil
 	case months.MatchString(text):
-		return 0, errors.New("M could mean months or minutes; give days, as in 30d, or minutes with a small m")
+		return 0, errors.New("a capital M could mean months or minutes; give days, as in 30d, or minutes with a small m")
 	case !ok || d <= 0:
 		return 0, errors.New("give an age above 0 with its unit, such as 90m, 72h or 30d, or forever")
 	default:

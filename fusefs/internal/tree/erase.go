@@ -12,6 +12,7 @@ import (
 	"mqfs/backend"
 	"mqfs/fusefs/internal/erase"
 	"mqfs/fusefs/internal/refusal"
+	"mqfs/fusefs/internal/view"
 	"mqfs/layout"
 )
 
@@ -19,7 +20,7 @@ import (
 var replacers = []string{"mv", "cp", "install", "ln", "tar", "gtar", "bsdtar", "cpio", "unzip", "rsync"}
 
 // eraseByID returns the remove of a name in ids/. The eraser is nil if the back end cannot erase.
-func eraseByID(e *erase.Eraser) func(context.Context, Caller, *Node) error {
+func eraseByID(b backend.Reader, e *erase.Eraser) func(context.Context, Caller, *Node) error {
 	return func(ctx context.Context, who Caller, n *Node) error {
 		if e == nil {
 			return refusal.New(syscall.EPERM, "a broker cannot erase one message", "wait for it to expire, or rm -r the topic")
@@ -27,11 +28,13 @@ func eraseByID(e *erase.Eraser) func(context.Context, Caller, *Node) error {
 		if program := programOf(who); slices.Contains(replacers, program) {
 			return refusal.New(syscall.EPERM, program+" may only mean to replace the file, and removing it would erase the message", "to erase it, use rm")
 		}
-		id, ok := layout.ParseID(n.Name)
-		if ok {
+		if id, ok := layout.ParseID(n.Name); ok {
 			if err := e.Erase(ctx, id); !errors.Is(err, backend.ErrNotFound) {
 				return err
 			}
+		}
+		if _, err := view.FirstSize(ctx, view.ID(b, n.Name), view.Body); err != nil { // it has gone since the lookup
+			return err
 		}
 		return refusal.New(syscall.EPERM, "that is a UNIQ_KEY, which several messages may have, and only an offset id erases",
 			"remove the name that the field id has in json/ids/"+n.Name)

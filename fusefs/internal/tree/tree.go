@@ -72,7 +72,7 @@ func New(c Config) *Tree {
 	areas := []table{
 		reportRows(c.Monitor, c.Readme),
 		topics{b, writes.Lines, deleter, topicModes{t.Policy, b}, max(c.Queues, 1)}.rows(),
-		ranges{b, c.Monitor.Errors, eraseByID(c.Eraser)}.rows(),
+		ranges{b, c.Monitor.Errors, eraseByID(b, c.Eraser)}.rows(),
 		labels{b, writes.Lines}.rows(),
 		inboxes{writes.Inboxes, t.Policy}.rows(t.ReadOnly != nil),
 		groups{b, c.Groups, extras, wipes}.rows(),
