@@ -401,6 +401,8 @@ func (f *Feed) restoreText(ctx context.Context, off int64) error {
 	f.text = nil
 	first := f.held[0].ref()
 	text, err := f.messages.Read(ctx, first, f.format)
-	f.text, f.textAt = text, f.start
+	if f.text, f.textAt = text, f.start; errors.Is(err, backend.ErrNotFound) {
+		return backend.Errorf(backend.ErrGone, "message %d was erased while it was being read", first.Offset)
+	}
 	return unreadable(err, first)
 }
