@@ -34,6 +34,8 @@ type Capabilities struct {
 	Upgrade func() error
 	// Status describes the store and its disk.
 	Status func() Status
+	// Disk is the cheaper Status.Disk.
+	Disk func() Disk
 	// Servers says how each name server and broker last answered. It makes no request.
 	Servers func() []Server
 	// OnChange has changed called whenever a topic's queues may have changed, until stop is called.

@@ -118,7 +118,7 @@ func (w *writer) assemble(p openPlan, inv *inventory.Inventory, traffic *backend
 	w.cleaner = retention.NewCleaner(w.deleter, p.Uptime, sweeper.All)
 	w.enforcer = retention.NewEnforcer(w.deleter, p.Uptime)
 	if !p.Manual {
-		w.relief = newRelief(w.freer, w.enforcer, p.Uptime)
+		w.relief = newRelief(w.freer, w.enforceNow, p.Uptime)
 	}
 	return nil
 }

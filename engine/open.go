@@ -85,6 +85,7 @@ func (p openPlan) open() (*Store, error) {
 	s := &Store{table: queuetable.New(), background: background{log: p.Log}}
 	state := &backend.State{Dir: p.dir.Path(storedir.OwnDir), FS: p.FS, Spare: p.FS}
 	s.capabilities = backend.Capabilities{Files: s, Records: s, RecentKeys: s.RecentKeys, Purge: s.Purge, Status: s.Status, State: state, OnChange: s.table.OnChange}
+	s.capabilities.Disk = s.disk
 	s.capabilities.Policies = queuetable.Policies{Table: s.table}
 	if p.refusal != nil {
 		r, err := openReadOnly(p, s.table, &s.traffic)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"syscall"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"mqfs/backend"
@@ -19,7 +20,7 @@ func withRelief(t *testing.T, policy backend.Policy) (*fixture, *relief) {
 	space, _ := f.fs.Space(testDir)
 	f.fs.SetCapacity(space.Used + 2<<20)
 	w, _ := f.role.writer()
-	w.relief = newRelief(w.freer, w.enforcer, f.options(WriteOwn).Uptime)
+	w.relief = newRelief(w.freer, w.enforceNow, f.options(WriteOwn).Uptime)
 	return f, w.relief
 }
 
@@ -61,4 +62,20 @@ func TestAnAppendToADiskFullOfKeptMessagesDoesNotWait(t *testing.T) {
 	if n, err := f.flood(t.Context()); !errors.Is(err, syscall.ENOSPC) || layout.QueueOffset(n) != f.info(qb).Next {
 		t.Errorf("%d messages of %d are counted: %v", n, f.info(qb).Next, err)
 	}
+}
+
+func TestAnAppendThatADeletionWaitsForIsNotStuckOnAFullDisk(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f, _ := withRelief(t, backend.Policy{MaxBytes: 100 << 10})
+		published := make(chan struct{})
+		f.Capabilities().BeforeExpiry(func() error { <-published; return nil })
+		if _, err := f.flood(t.Context()); !errors.Is(err, syscall.ENOSPC) {
+			t.Errorf("while it holds up the deletion: %v", err)
+		}
+		close(published)
+		synctest.Wait()
+		if _, err := f.Append(t.Context(), qb, 0, []Message{{Body: make([]byte, 20_000)}}); err != nil {
+			t.Errorf("afterwards: %v", err)
+		}
+	})
 }

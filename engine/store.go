@@ -71,7 +71,7 @@ func (s *Store) Traffic() *backend.Traffic { return &s.traffic }
 // Status describes the store as a whole.
 func (s *Store) Status() Status {
 	status := Status{Dir: s.files.Root, Settings: s.files.Settings(), Segments: len(s.reader.Files().Segments()), Notes: s.files.Notes()}
-	status.Disk, _ = s.files.Usage() // zeros say that it is not known
+	status.Disk = s.disk()
 	s.role.describe(&status)
 	s.table.Read(func(state *queuetable.State) {
 		status.Topics, status.LogStart, status.LogEnd = len(state.Topics), state.Start, state.End
@@ -81,6 +81,11 @@ func (s *Store) Status() Status {
 		}
 	})
 	return status
+}
+
+func (s *Store) disk() Disk {
+	disk, _ := s.files.Usage() // zeros say that it is not known
+	return disk
 }
 
 // Close makes everything durable and releases the store. If it fails, the next Open recovers.

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"context"
 	"errors"
 	"io"
 	"slices"
@@ -71,6 +72,14 @@ func (w *writer) beforeExpiry(settle func() error) {
 	if w.deleter.Settle.Store(&settle); w.startExpiry != nil {
 		w.startExpiry()
 	}
+}
+
+// enforceNow applies the topics' policies out of turn, unless the mount has yet to look for its drafts.
+func (w *writer) enforceNow() error {
+	if w.awaitsMount && w.deleter.Settle.Load() == nil {
+		return nil
+	}
+	return w.enforcer.Enforce(context.Background(), true)
 }
 
 func (w *writer) start(b *background) {

@@ -128,8 +128,8 @@ func (fs *fileSystem) Access(_ <-chan struct{}, in *fuse.AccessIn) fuse.Status {
 func (fs *fileSystem) StatFs(_ <-chan struct{}, _ *fuse.InHeader, out *fuse.StatfsOut) fuse.Status {
 	return fs.gate.pass(func() fuse.Status {
 		*out = fuse.StatfsOut{Bsize: diskBlock, Frsize: diskBlock, NameLen: syscall.NAME_MAX}
-		if fs.status != nil {
-			disk := fs.status().Disk
+		if fs.disk != nil {
+			disk := fs.disk()
 			out.Blocks = uint64(disk.Total / diskBlock)
 			out.Bfree = uint64((disk.Total - disk.Used) / diskBlock)
 			out.Bavail = uint64(disk.Available / diskBlock)

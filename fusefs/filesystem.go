@@ -24,7 +24,7 @@ type fileSystem struct {
 	// ctx is for short work and for changes, which run to their end whatever signals the caller gets.
 	ctx     context.Context
 	log     *slog.Logger
-	status  func() backend.Status // nil if the back end has no disk to describe
+	disk    func() backend.Disk // nil if the back end has no disk to describe
 	tree    *tree.Tree
 	session *session.Session
 	gate    *gate
@@ -50,7 +50,7 @@ func newFileSystem(on *services, b *backlog, log *slog.Logger) *fileSystem {
 		RawFileSystem: fuse.NewDefaultRawFileSystem(),
 		ctx:           ctx,
 		log:           log,
-		status:        on.Backend.Capabilities().Status,
+		disk:          on.Backend.Capabilities().Disk,
 		tree:          t,
 		session:       s,
 		gate:          g,

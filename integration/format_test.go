@@ -9,9 +9,9 @@ import (
 	"testing"
 )
 
-// keptStore unpacks a store of format 1 as ./store. It returns the directory that keeps those, with the script that made them.
-func keptStore(s *sandbox, name string) string {
-	kept, err := filepath.Abs("testdata/format1")
+// keptStore unpacks a store of a format as ./store. It returns the directory that keeps those, with the script that made them.
+func keptStore(s *sandbox, format int, name string) string {
+	kept, err := filepath.Abs(fmt.Sprint("testdata/format", format))
 	s.must(err)
 	s.bash(`tar -xzf "$1" --no-same-owner`, filepath.Join(kept, name+".tar.gz"))
 	return kept
@@ -23,7 +23,7 @@ func TestAKeptStoreOpensWhole(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			s := newSandbox(t)
-			kept := keptStore(s, name)
+			kept := keptStore(s, 1, name)
 			s.bash(`mqfs check`)
 			s.mount("--retry-delay", "0", "--max-attempts", "3", "mnt")
 			s.bash(`bash "$1/show" | diff "$1/$2.txt" -`, kept, name)
@@ -47,10 +47,30 @@ func TestAKeptStoreOpensWhole(t *testing.T) {
 	}
 }
 
+func TestAKeptStoreOfFormat2OpensWhole(t *testing.T) {
+	t.Parallel()
+	for _, name := range []string{"clean", "killed"} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s := newSandbox(t)
+			kept := keptStore(s, 2, name)
+			s.bash(`mqfs check`)
+			for range 2 { // the second time after a rebuild
+				s.mount("--group", s.bash(`printf %s $(id -g)`), "mnt")
+				s.bash(`bash "$1/show" | diff "$1/$2.txt" -`, kept, name)
+				s.unmount("mnt")
+				if found := s.bash(`mqfs check > /dev/null; grep -rl secret store || true; rm -r store/consumequeue store/mqfs/state`); found != "" {
+					t.Errorf("an erased message is in %s", found)
+				}
+			}
+		})
+	}
+}
+
 func TestANewerFormatIsRefusedByName(t *testing.T) {
 	t.Parallel()
 	s := newSandbox(t)
-	keptStore(s, "killed") // which any writer would change
+	keptStore(s, 1, "killed") // which any writer would change
 	const row = `{"n":1,"synced":0,"key":"store","value":{"store":{"version":1000,"novelty":true}}}`
 	line := fmt.Sprintf("\n%08x %s\n", crc32.ChecksumIEEE([]byte(row)), row)
 	s.must(os.WriteFile(s.path("store/mqfs/catalog"), []byte(line+line), 0o600))

@@ -82,13 +82,6 @@ func (Policies) Check(name string, file []byte) error {
 	return err
 }
 
-// IsInherited reports whether a file has the age that a topic without a retention shows, spelled as it is shown.
-// That is what a copy of such a topic's settings writes, and it must not become a policy that outlasts the flag.
-func (p Policies) IsInherited(scope Scope, name string, file []byte) bool {
-	text, _ := decode(name, file) // what it cannot decode is no age
-	return name == Retention && p.inherited() > 0 && text == age.Format(p.inherited()) && text != p.Saved(scope, name)
-}
-
 // Set durably gives a setting the value in a file's bytes.
 func (p Policies) Set(ctx context.Context, scope Scope, name string, file []byte) error {
 	change, err := parsePolicy(name, file)

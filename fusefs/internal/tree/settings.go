@@ -164,15 +164,6 @@ func (a settingsDirs) checkOwner(ctx context.Context, n *Node) error {
 
 // set puts a user's file in force.
 func (a settingsDirs) set(ctx context.Context, n *Node, file []byte) error {
-	if a.policies.IsInherited(n.settingsScope(), n.Name, file) {
-		file = []byte(settings.Default)
-		a.errors.Notice(n.Path, "that age is what a topic without a retention shows, so this one follows the mount's --retention",
-			"to give it that age for good, spell it another way, as in 3d or 72h0m for 72h")
-	}
-	return a.put(ctx, n, file)
-}
-
-func (a settingsDirs) put(ctx context.Context, n *Node, file []byte) error {
 	if err := a.checkOwner(ctx, n); err != nil {
 		return err
 	}

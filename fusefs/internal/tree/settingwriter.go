@@ -110,7 +110,7 @@ func (w *settingWriter) apply(ctx context.Context) {
 func (w *settingWriter) refuse(ctx context.Context, err error) {
 	w.state.Changed, w.state.Refusal = false, new(refusal.Explain(err))
 	if w.state.Applied {
-		_ = w.put(ctx, w.node, []byte(w.state.Before)) // the first failure is the one to tell
+		_ = w.set(ctx, w.node, []byte(w.state.Before)) // the first failure is the one to tell
 	}
 }
 
