@@ -78,10 +78,7 @@ func (s *grownStore) fill(b *bench) error {
 		if err != nil {
 			return err
 		}
-		return errors.Join(os.Mkdir(d.path(scaleTopic), 0o777), pourInto(d.path("json", scaleQueue, "append"), 0, s.messages, func(dst []byte, n int) []byte {
-			dst = strconv.AppendInt(append(dst, `{"keys":["key-`...), int64(n), 10)
-			return append(appendNumbered(append(dst, `"],"body":"`...), n, growthBody), "\"}\n"...)
-		}))
+		return errors.Join(os.Mkdir(d.path(scaleTopic), 0o777), pourInto(d.path("json", scaleQueue, "append"), 0, s.messages, keyedLines(growthBody)))
 	})
 }
 

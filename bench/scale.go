@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-func scaleRows() []row { return slices.Concat(startRows(), growthRows(), crowdRows()) }
+func scaleRows() []row { return slices.Concat(startRows(), growthRows(), freeingRows(), crowdRows()) }
 
 // A fixture is a directory that several rows share, since it is slow to fill.
 type fixture struct{ dir string }
@@ -48,6 +48,14 @@ var numberedPadding = bytes.Repeat([]byte{'.'}, 1<<10)
 // numberedLines makes the lines of messages of that size.
 func numberedLines(size int) func(dst []byte, number int) []byte {
 	return func(dst []byte, number int) []byte { return append(appendNumbered(dst, number, size), '\n') }
+}
+
+// keyedLines is numberedLines as JSON, with a key for each.
+func keyedLines(size int) func(dst []byte, number int) []byte {
+	return func(dst []byte, number int) []byte {
+		dst = strconv.AppendInt(append(dst, `{"keys":["key-`...), int64(number), 10)
+		return append(appendNumbered(append(dst, `"],"body":"`...), number, size), "\"}\n"...)
+	}
 }
 
 // pourLines writes the lines from one number up to another, in pieces as large as cat's.
