@@ -12,6 +12,8 @@ import (
 const (
 	maxRead  = 16 << 20
 	maxFreed = 256 << 20
+	// Each hole locks its segment against appends, on some disks for a trip to the device, and rests come only between batches.
+	maxHoles = 128
 	// maxLookBack is how many records before a range are read to find the padding that leads up to it.
 	maxLookBack = 2048
 )
@@ -24,10 +26,10 @@ type planner struct {
 	limit    layout.LogOffset // nothing from here on is touched
 	maxItems int              // stretches and placeholders
 
-	plan        plan
-	scanner     *commitlog.Scanner
-	items       int
-	read, freed layout.LogOffset
+	plan         plan
+	scanner      *commitlog.Scanner
+	items, holes int
+	read, freed  layout.LogOffset
 
 	// The run is the dead records and old padding that lead up to the scanner. Not all of it need be written again.
 	inRun   bool
@@ -41,7 +43,7 @@ func newPlanner(files *storedir.Files, table *queuetable.Table, limit layout.Log
 }
 
 func (p *planner) full() bool {
-	return p.items >= p.maxItems || p.read >= maxRead || p.freed >= maxFreed
+	return p.items >= p.maxItems || p.holes >= maxHoles || p.read >= maxRead || p.freed >= maxFreed
 }
 
 // addRanges plans as much of the ranges as makes a batch, and returns the offset before which nothing is left to do.
@@ -158,7 +160,9 @@ func (p *planner) endRun(atBlank bool) {
 		if atBlank && len(p.open.Placeholders) == 0 {
 			p.open.From, p.open.To = p.runFrom, p.files.Log.SegmentEnd(p.runFrom)
 		}
-		p.plan = append(p.plan, p.open)
+		if p.plan = append(p.plan, p.open); p.open.To-p.open.From >= minHole {
+			p.holes++
+		}
 	}
 	p.inRun, p.merges = false, false
 }
