@@ -30,6 +30,9 @@ type Capabilities struct {
 	// BeforeExpiry has settle called between choosing messages to delete unasked and deleting them. Its error puts that off.
 	// settle may append and sync, but not delete.
 	BeforeExpiry func(settle func() error)
+	// MakeRoom frees what is dead or due on a full disk, or waits a little for that. It reports whether to call it again.
+	// An append calls it by itself, unless its context is Hurried.
+	MakeRoom func(ctx context.Context) bool
 	// Upgrade durably raises the format's version, before something is saved that an older mqfs must not ignore.
 	Upgrade func() error
 	// Status describes the store and its disk.
@@ -55,6 +58,14 @@ type Capabilities struct {
 	// SoleWriter means that nothing changes except through this back end, so its answers may be cached.
 	SoleWriter bool
 }
+
+type hurriedKey struct{}
+
+// Hurried marks the context of an append that must not wait for room, as a deletion may be waiting for its caller.
+func Hurried(ctx context.Context) context.Context { return context.WithValue(ctx, hurriedKey{}, true) }
+
+// IsHurried reports whether a context has that mark.
+func IsHurried(ctx context.Context) bool { return ctx.Value(hurriedKey{}) != nil }
 
 // FS is a disk. Programs leave it nil, for the real one; mqfs's tests pass one that can crash.
 type FS = vfs.FS

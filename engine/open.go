@@ -100,6 +100,9 @@ func (p openPlan) open() (*Store, error) {
 		}
 		s.role, s.files, s.reader, s.groups = w, w.files, w.reader, w.offsets.Groups
 		s.capabilities.Extents, s.capabilities.SoleWriter, state.Spare = w.sizes, true, w.guard.Spare
+		if w.relief != nil {
+			s.capabilities.MakeRoom = w.relief.makeRoom
+		}
 		s.capabilities.Losses, s.capabilities.Upgrade = s.table.Losses, w.deleter.Catalog.Upgrade
 		s.capabilities.Deleter, s.capabilities.BeforeExpiry, w.awaitsMount = w.deleter, w.beforeExpiry, p.AwaitMount
 	}

@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"mqfs/backend"
 	"mqfs/engine/internal/queuetable"
 	"mqfs/internal/vfs"
 )
@@ -54,7 +55,7 @@ func (r *relief) append(ctx context.Context, store func(done int) (int, error)) 
 		if more, err = store(n); more > 0 && r.fullSince.Load() != nil {
 			r.fullSince.Store(nil)
 		}
-		if n += more; !vfs.IsFull(err) || !hopeful && more == 0 {
+		if n += more; !vfs.IsFull(err) || !hopeful && more == 0 || backend.IsHurried(ctx) {
 			return n, err
 		}
 	}

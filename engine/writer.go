@@ -76,7 +76,9 @@ func (w *writer) beforeExpiry(settle func() error) {
 
 // enforceNow applies the topics' policies out of turn, unless the mount has yet to look for its drafts.
 func (w *writer) enforceNow() error {
-	if w.awaitsMount && w.deleter.Settle.Load() == nil {
+	if settle := w.deleter.Settle.Load(); settle != nil {
+		_ = (*settle)() // that frees the mount's copies of published drafts; the mount reports its own failures
+	} else if w.awaitsMount {
 		return nil
 	}
 	return w.enforcer.Enforce(context.Background(), true)

@@ -2,7 +2,6 @@
 package bytesize
 
 import (
-	"math"
 	"strconv"
 	"strings"
 
@@ -11,9 +10,12 @@ import (
 
 // Parse reads a number with or without a unit, in any letter case.
 func Parse(text string) (n int64, ok bool) {
-	size, err := humanize.ParseBytes(text)
-	// ParseBytes drops commas, which would make 15 of 1,5.
-	return int64(size), err == nil && size <= math.MaxInt64 && !strings.Contains(text, ",")
+	size, err := humanize.ParseBigBytes(text) // which, unlike ParseBytes, is exact
+	// It drops commas, which would make 15 of 1,5.
+	if err != nil || !size.IsInt64() || strings.Contains(text, ",") {
+		return 0, false
+	}
+	return size.Int64(), true
 }
 
 // Format spells a size exactly, in the largest unit that divides it.

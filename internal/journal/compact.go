@@ -14,7 +14,7 @@ const minDeadBytes = 1 << 20
 // An error that leaves the old file in place only postpones the compaction. After any other
 // the table fails, because the file that it has open is no longer the one at its path.
 func (t *Table[V]) compact() {
-	t.compactAfter = t.log.end + max(t.liveBytes, minDeadBytes)
+	t.compactAfter, t.compactBelow = t.log.end+max(t.liveBytes, minDeadBytes), t.liveBytes/2
 	count := uint64(len(t.rows))
 	data := make([]byte, 0, t.liveBytes)
 	rows := make(map[string]row[V], count)

@@ -36,7 +36,8 @@ type Table[V any] struct {
 	rows         map[string]row[V]
 	liveBytes    int64 // how much of the file holds current rows
 	log          *logFile
-	compactAfter int64 // the file length below which a failed compaction is not tried again
+	compactAfter int64 // the file length below which a failed compaction is not tried again,
+	compactBelow int64 // unless the rows have shrunk to less than this
 	err          error // why nothing more may be written
 }
 
@@ -153,7 +154,7 @@ func (t *Table[V]) write(key string, r row[V]) (err error) {
 		t.rows[key] = r
 		t.liveBytes += r.size
 	}
-	if dead := t.log.end - t.liveBytes; dead > max(t.liveBytes, minDeadBytes) && t.log.end >= t.compactAfter {
+	if dead := t.log.end - t.liveBytes; dead > max(t.liveBytes, minDeadBytes) && (t.log.end >= t.compactAfter || t.liveBytes < t.compactBelow) {
 		t.compact()
 	}
 	return nil

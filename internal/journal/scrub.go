@@ -85,3 +85,10 @@ func blankSuperseded(data []byte) (blanks [2][]line, _ error) {
 	}
 	return blanks, nil
 }
+
+// Clean reports whether the file holds nothing but the current rows.
+func (t *Table[V]) Clean() bool {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	return t.log.end <= t.liveBytes
+}

@@ -35,6 +35,9 @@ func (s *Store) Forget(ids []string) error {
 	if err := s.Settle(); err != nil {
 		return err
 	}
+	if len(ids) == 0 && s.journal.Clean() {
+		return nil
+	}
 	for _, id := range ids {
 		if _, stays := s.journal.Get(id); stays {
 			return fmt.Errorf("%s has no room to record that the message was published: %w", journalName, syscall.ENOSPC)

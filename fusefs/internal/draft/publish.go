@@ -52,6 +52,15 @@ func (d *Draft) Sent(to *producer.Destination) *producer.Sent {
 // Publish sends a draft and retires it, or drops it if its topic is gone.
 // After any other error done is false, and the caller should Postpone the draft.
 func (s *Store) Publish(d *Draft, to *producer.Destination) (done bool, err error) {
+	defer to.Hurry()()
+	err = withRoom(s.config.MakeRoom, func() (err error) {
+		done, err = s.publishOnce(d, to)
+		return err
+	})
+	return done, err
+}
+
+func (s *Store) publishOnce(d *Draft, to *producer.Destination) (done bool, err error) {
 	defer s.Publishing()()
 	if err = s.Send(d, to); producer.IsGone(err) {
 		err = DroppedError(d, err)
@@ -117,6 +126,7 @@ func (s *Store) retry(drafts []postponed, report func(string, error)) (published
 
 // sendOnce sends a draft unless an earlier attempt, or an earlier run, has.
 func (s *Store) sendOnce(p *postponed) (sent bool, err error) {
+	defer p.to.Hurry()()
 	if p.draft.HasRow() {
 		p.searched = max(p.searched, p.draft.from)
 		if found, err := s.config.Producer.WasSent(&p.to, p.draft.id, &p.searched); found || err != nil {

@@ -134,3 +134,27 @@ func TestForgetRemovesWhatWasSetAsideOfADraft(t *testing.T) {
 	Must(t, r.Drafts.Forget([]string{id}))
 	r.ExpectTidy()
 }
+
+func TestOnAFullDiskADraftLetsADeletionMakeRoom(t *testing.T) {
+	var r *rig
+	waits := 0
+	r = newRig(t, Mode{MakeRoom: func() bool {
+		waits++
+		r.Disk.SetFault(nil)
+		return r.Drafts.Settle() == nil // as each deletion does
+	}})
+	fill := func() {
+		r.Disk.SetFault(func(op memfs.Op) error {
+			if op.Kind == memfs.OpWrite || op.Kind == memfs.OpAllocate {
+				return syscall.ENOSPC
+			}
+			return nil
+		})
+	}
+	fill()
+	d := r.saved(Spilled)
+	fill()
+	r.publish(d)
+	r.Expect(Spilled)
+	Equal(t, waits, 2)
+}

@@ -31,6 +31,8 @@ type Config struct {
 	State    backend.State
 	// Networked is that of the back end's Capabilities.
 	Networked bool
+	// MakeRoom, if set, is that of the back end's Capabilities.
+	MakeRoom func() bool
 	// Report is told of failures that no caller can receive.
 	Report func(path string, err error)
 	// InUse are the drafts of the files that stay open from the last process.
@@ -61,7 +63,7 @@ func Open(c Config) (*Store, error) {
 		return nil, fmt.Errorf("opening the saved drafts: %w", err)
 	}
 	return &Store{config: c, journal: table, storage: &storage{
-		fs:      c.State.FS,
+		fs:      patientFS{c.State.FS, c.MakeRoom},
 		dir:     filepath.Join(c.State.Dir, dirName),
 		random:  cmp.Or(c.Random, rand.Reader),
 		maxOpen: int64(vfs.DescriptorShare(8, maxOpenFiles)),

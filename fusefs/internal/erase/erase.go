@@ -19,8 +19,8 @@ import (
 	"mqfs/layout"
 )
 
-// followUpEvery is the time between the two later passes. They find the rows
-// in errors of readers who were cut off, and the names of a consumer's lock files.
+// followUpEvery is the time between passes. The two after an erasure find the rows in errors of readers who were cut off.
+// Every pass clears the journals, since a message that something else has deleted can no longer be erased.
 const followUpEvery = 20 * time.Second
 
 // Config is what an Eraser needs. The back end must offer a Deleter.
@@ -38,11 +38,17 @@ type Eraser struct {
 
 	mu     sync.Mutex
 	recent [2][]traces // of the messages erased since the last follow-up, and before that
-	timer  *time.Timer // nil while there are none
+	timer  *time.Timer // nil once it is closed
 }
 
 // New returns an Eraser, which must be closed before the parts that it uses.
-func New(c Config) *Eraser { return &Eraser{config: c} }
+func New(c Config) *Eraser {
+	e := &Eraser{config: c}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.timer = time.AfterFunc(followUpEvery, e.followUp)
+	return e
+}
 
 // Erase erases the message with an offset id, or returns backend.ErrNotFound.
 func (e *Eraser) Erase(ctx context.Context, id layout.ID) error {
@@ -66,9 +72,7 @@ func (e *Eraser) Erase(ctx context.Context, id layout.ID) error {
 	c.Errors.Forget(left.showIn)
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if e.recent[0] = append(e.recent[0], left); e.timer == nil {
-		e.timer = time.AfterFunc(followUpEvery, e.followUp)
-	}
+	e.recent[0] = append(e.recent[0], left)
 	return nil
 }
 
@@ -86,14 +90,11 @@ func (e *Eraser) followUp() {
 	if err := errors.Join(c.Ingest.Forget(nil), c.OwnFiles.Scrub()); err != nil {
 		_ = c.Errors.Record("ids", err)
 	}
-	if c.Handover != nil {
+	if c.Handover != nil && len(e.recent[0])+len(e.recent[1]) > 0 {
 		_ = c.Handover.Check() // which leaves only the present rows; after a failure it leaves none
 	}
-	if e.recent = [2][]traces{1: e.recent[0]}; len(e.recent[1]) > 0 {
-		e.timer.Reset(followUpEvery)
-	} else {
-		e.timer = nil
-	}
+	e.recent = [2][]traces{1: e.recent[0]}
+	e.timer.Reset(followUpEvery)
 }
 
 // Close makes the last follow-up at once.

@@ -69,9 +69,13 @@ func Open(ctx context.Context, b backend.Backend, o Options) (*Service, error) {
 	}
 	p := producer.New(ctx, b)
 	p.Inherit(o.Handover)
+	var makeRoom func() bool
+	if offered := b.Capabilities().MakeRoom; offered != nil {
+		makeRoom = func() bool { return offered(context.Background()) }
+	}
 	drafts, err := draft.Open(draft.Config{
 		Producer: p, State: backend.State{Dir: o.Dir, FS: o.FS, Spare: cmp.Or(o.Spare, o.FS)},
-		Networked: b.Capabilities().Networked, Report: o.Report, Random: o.Random,
+		Networked: b.Capabilities().Networked, MakeRoom: makeRoom, Report: o.Report, Random: o.Random,
 		InUse: append(lines.DraftsInUse(o.Handover), inbox.DraftsInUse(o.Handover)...),
 	})
 	if err != nil {

@@ -55,8 +55,22 @@ type Destination struct {
 	MayFailOver bool
 
 	receipt *Receipt
+	hurried bool
 	// refusedBy keeps a message from going round brokers that pass the probe and then refuse it.
 	refusedBy map[string]time.Time
+}
+
+// Hurry keeps a destination's messages from waiting for room on a full disk, until done is called.
+func (to *Destination) Hurry() (done func()) {
+	to.hurried = true
+	return func() { to.hurried = false }
+}
+
+func (p *Producer) contextFor(to *Destination) context.Context {
+	if to.hurried {
+		return backend.Hurried(p.ctx)
+	}
+	return p.ctx
 }
 
 // Message returns the message with a body and, unless it is empty, an id. The id comes
@@ -134,7 +148,7 @@ func (p *Producer) Pin(to *Destination, index int) error {
 
 // Probe reports whether a destination could take a message now, if need be after failing over.
 func (p *Producer) Probe(to *Destination) error {
-	_, err := p.backend.Append(p.ctx, to.Queue, to.Epoch, nil)
+	_, err := p.backend.Append(p.contextFor(to), to.Queue, to.Epoch, nil)
 	if p.failOver(to, err) {
 		return nil
 	}

@@ -99,9 +99,9 @@ func (p *Producer) append(to *Destination, msgs []backend.Message, indexes []int
 		r.slot.Put(receipt{Request: r.Request, Stored: r.Stored, Sending: true, Ends: p.ends(to, indexes)})
 	}
 	if len(indexes) == 0 {
-		n, err = p.backend.Append(p.ctx, to.Queue, to.Epoch, msgs)
+		n, err = p.backend.Append(p.contextFor(to), to.Queue, to.Epoch, msgs)
 	} else {
-		n, err = p.backend.Scatter(p.ctx, to.Queue.Topic, to.Epoch, msgs, indexes)
+		n, err = p.backend.Scatter(p.contextFor(to), to.Queue.Topic, to.Epoch, msgs, indexes)
 	}
 	if r != nil {
 		r.Stored += n

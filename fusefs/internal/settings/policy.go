@@ -118,9 +118,9 @@ func isWord(text string, words ...string) bool {
 }
 
 var (
-	months = regexp.MustCompile(`^[0-9.]+M$`)
-	// doubtfulSize matches two lines, and a bare number whose dot may part its thousands.
-	doubtfulSize = regexp.MustCompile(`[\r\n]|^[0-9]*\.[0-9]*\s*[bB]?$`)
+	months = regexp.MustCompile(`[0-9.]M($|[^S])`)
+	// doubtfulSize matches two lines, a bare number with a dot, and a dot that may part thousands.
+	doubtfulSize = regexp.MustCompile(`[\r\n]|^[0-9]*\.[0-9]*\s*[bB]?$|\.[0-9]{3}\s*[a-zA-Z]`)
 )
 
 func parseRetention(text string) (time.Duration, error) {

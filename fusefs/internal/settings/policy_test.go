@@ -16,7 +16,7 @@ func TestPoliciesAsPeopleWriteThem(t *testing.T) {
 	}{
 		{Retention, "\ufeff 3D\r\n", backend.Policy{Retention: 72 * time.Hour}}, {Retention, "Forever", backend.Policy{Retention: backend.Forever}},
 		{MaxBytes, "1.5 GiB\n", backend.Policy{MaxBytes: 3 << 29}}, {MaxBytes, "500m", backend.Policy{MaxBytes: 5e8}},
-		{MaxBytes, "1025", backend.Policy{MaxBytes: 1025}}, {MaxBytes, "OFF", backend.Policy{}},
+		{MaxBytes, "8.2MB", backend.Policy{MaxBytes: 8_200_000}}, {MaxBytes, "1025", backend.Policy{MaxBytes: 1025}}, {MaxBytes, "OFF", backend.Policy{}},
 		{Keep, "Unacknowledged\n", backend.Policy{DropAcknowledged: true}}, {Keep, Default, backend.Policy{}},
 	} {
 		change, err := parsePolicy(c.name, []byte(c.file))
@@ -33,8 +33,8 @@ func TestPoliciesAsPeopleWriteThem(t *testing.T) {
 
 func TestADoubtfulPolicyIsRefused(t *testing.T) {
 	for name, files := range map[string][]string{
-		Retention: {"", "0", "0s", "-1h", "30", "6M", "1month", "1h\n1m", "off"},
-		MaxBytes:  {"", "0", "0.1", "1.000", "1,5GB", "100\nGB", "-1", "9EiB"},
+		Retention: {"", "0", "0s", "-1h", "30", "6M", "+6M", "1d6M", "1month", "1h\n1m", "off"},
+		MaxBytes:  {"", "0", "0.1", "1.000", "1.000 MB", "1,5GB", "100\nGB", "-1", "9EiB"},
 		Keep:      {"", "none", "off"},
 	} {
 		for _, file := range files {

@@ -7,22 +7,32 @@ import (
 	"sync"
 	"time"
 
+	"mqfs/fusefs/internal/handover"
 	"mqfs/fusefs/internal/inbox"
 )
 
-// wipeLasts is how long after its start a program is taken to be still removing a subscription.
+// wipeLasts is how long after its last call a program is taken to be still removing a subscription.
 const wipeLasts = time.Minute
 
 // wipes follows rm -r through subscriptions. It removes the messages, which acknowledges them, before it learns whether
 // it may remove their directory. But it shows its intent first, by removing offset and lag, which are listed before them.
 type wipes struct {
-	mu    sync.Mutex
-	began map[wipe]time.Time
+	mu   sync.Mutex
+	seen map[wipe]time.Time
+	kept *handover.Table[wipe, time.Time]
 }
 
 type wipe struct {
-	group, topic string
-	uid, process uint32
+	Group, Topic string
+	UID, Process uint32
+}
+
+var wipeStates = handover.Define[wipe, time.Time]("wipes")
+
+func newWipes(log *handover.Log) *wipes {
+	ws := &wipes{seen: map[wipe]time.Time{}, kept: wipeStates.In(log)}
+	maps.Copy(ws.seen, ws.kept.All())
+	return ws
 }
 
 // wipeOf goes by the caller's process, as a program may make each call on another thread.
@@ -35,10 +45,8 @@ func wipeOf(who Caller, n *Node) wipe {
 func (ws *wipes) begin(_ context.Context, who Caller, n *Node) error {
 	w := wipeOf(who, n)
 	ws.mu.Lock()
-	if ws.expire(); ws.began == nil {
-		ws.began = map[wipe]time.Time{}
-	}
-	ws.began[w] = time.Now()
+	ws.expire()
+	ws.see(w)
 	ws.mu.Unlock()
 	return ws.check(who, n)
 }
@@ -47,22 +55,42 @@ func (ws *wipes) begin(_ context.Context, who Caller, n *Node) error {
 func (ws *wipes) end(group, topic string) {
 	ws.mu.Lock()
 	defer ws.mu.Unlock()
-	maps.DeleteFunc(ws.began, func(w wipe, _ time.Time) bool { return w.group == group && w.topic == topic })
+	ws.forget(func(w wipe) bool { return w.Group == group && w.Topic == topic })
+}
+
+// see needs mu.
+func (ws *wipes) see(w wipe) {
+	ws.seen[w] = time.Now()
+	ws.kept.Put(w, ws.seen[w])
+}
+
+// forget needs mu.
+func (ws *wipes) forget(over func(wipe) bool) {
+	for w := range ws.seen {
+		if over(w) {
+			delete(ws.seen, w)
+			ws.kept.Delete(w)
+		}
+	}
 }
 
 // expire needs mu.
 func (ws *wipes) expire() {
-	maps.DeleteFunc(ws.began, func(_ wipe, began time.Time) bool { return time.Since(began) > wipeLasts })
+	ws.forget(func(w wipe) bool { return time.Since(ws.seen[w]) > wipeLasts })
 }
 
 // underWay reports whether the caller is removing the subscription in which a node lies.
 func (ws *wipes) underWay(who Caller, n *Node) bool {
 	ws.mu.Lock()
 	defer ws.mu.Unlock()
-	if ws.expire(); len(ws.began) == 0 {
+	if ws.expire(); len(ws.seen) == 0 {
 		return false
 	}
-	_, began := ws.began[wipeOf(who, n)]
+	w := wipeOf(who, n)
+	_, began := ws.seen[w]
+	if began {
+		ws.see(w)
+	}
 	return began
 }
 

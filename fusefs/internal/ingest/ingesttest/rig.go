@@ -41,6 +41,7 @@ var (
 type Mode struct {
 	Async, NoIndex bool
 	Marker         string
+	MakeRoom       func() bool
 }
 
 // Rig is one run of a process. Its Producer and Drafts are nil until OpenDrafts.
@@ -86,7 +87,7 @@ func (r *Rig) OpenDrafts() {
 	r.T.Helper()
 	var err error
 	r.Producer = producer.New(ctx, r.Backend)
-	r.Drafts, err = draft.Open(draft.Config{Producer: r.Producer, State: r.State, Report: r.Report})
+	r.Drafts, err = draft.Open(draft.Config{Producer: r.Producer, State: r.State, Report: r.Report, MakeRoom: r.Mode.MakeRoom})
 	Must(r.T, err)
 }
 
