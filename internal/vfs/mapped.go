@@ -19,10 +19,7 @@ type Piece struct {
 // ReadAtEach fills dst, which must have the room, with the pieces back to back.
 // A piece that the file holds only in part, or not at all, gives io.ErrUnexpectedEOF.
 func ReadAtEach(f File, dst []byte, pieces []Piece) error {
-	if wrapper, ok := f.(reserveFile); ok {
-		f = wrapper.File
-	}
-	if m, ok := f.(*mappedFile); ok && m.copyOut(dst, pieces) {
+	if m, ok := asMapped(f); ok && m.copyOut(dst, pieces) {
 		return nil
 	}
 	for _, p := range pieces {
@@ -35,6 +32,23 @@ func ReadAtEach(f File, dst []byte, pieces []Piece) error {
 		dst = dst[p.Size:]
 	}
 	return nil
+}
+
+// Unmapped returns a view of f that bypasses its mapping. It is for scattered reads and those beside holes,
+// since a page fault reads up to megabytes around its page, and fills the page cache with the holes' zeros.
+func Unmapped(f File) File {
+	if m, ok := asMapped(f); ok {
+		return m.osFile
+	}
+	return f
+}
+
+func asMapped(f File) (m *mappedFile, ok bool) {
+	if wrapper, ok := f.(reserveFile); ok {
+		f = wrapper.File
+	}
+	m, ok = f.(*mappedFile)
+	return m, ok
 }
 
 // mappedFile reads from a mapping, and leaves to pread whatever the mapping cannot serve, errors included.

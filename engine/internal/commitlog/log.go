@@ -139,6 +139,11 @@ func (l *Log) ReadAt(dst []byte, at layout.LogOffset) error {
 	return l.pool.ReadAt(l.Path(at), dst, int64(at%l.segmentSize))
 }
 
+// Probe is ReadAt for a place whose surroundings are not wanted.
+func (l *Log) Probe(dst []byte, at layout.LogOffset) error {
+	return l.pool.ReadUnmapped(l.Path(at), dst, int64(at%l.segmentSize))
+}
+
 // ReadEach is ReadAt for several pieces of the segment that starts at base, which it puts in dst back to back.
 func (l *Log) ReadEach(dst []byte, base layout.LogOffset, pieces []vfs.Piece) error {
 	if l.pool.With(l.Path(base), func(f vfs.File) error { return vfs.ReadAtEach(f, dst, pieces) }) == nil {

@@ -27,7 +27,7 @@ func (s *Scanner) paddingAt(head []byte, at layout.LogOffset) (int, error) {
 		return size, nil
 	}
 	bodyEnd := at + layout.LogOffset(size-len(wantTail))
-	s.readAhead = minReadAhead
+	s.readAhead, s.Sparse = minReadAhead, true
 	if tail, err := s.peek(bodyEnd, len(wantTail)); err != nil || !bytes.HasPrefix(tail, wantTail) {
 		return 0, err
 	}

@@ -51,6 +51,8 @@ type Scanner struct {
 	Admit func(size int) error
 	// CheckPadding makes sure that the bodies of hollow padding are zeros, as a broker would.
 	CheckPadding bool
+	// Sparse makes it read by Probe, for a scan that jumps. Hollow padding sets it.
+	Sparse bool
 
 	buf       []byte // the log from bufAt on
 	bufAt     layout.LogOffset
@@ -74,7 +76,11 @@ func (s *Scanner) peek(at layout.LogOffset, n int) ([]byte, error) {
 	size := min(max(n, s.readAhead), room)
 	s.readAhead = min(s.readAhead*4, 256<<10)
 	s.buf, s.bufAt = slices.Grow(s.buf[:0], size)[:size], at
-	if err := s.log.ReadAt(s.buf, at); err != nil {
+	read := s.log.ReadAt
+	if s.Sparse {
+		read = s.log.Probe
+	}
+	if err := read(s.buf, at); err != nil {
 		s.buf = nil
 		return nil, err
 	}

@@ -33,9 +33,19 @@ func NewPool(disk, nameFS vfs.FS, root string, mode vfs.Mode, limit int) *Pool {
 func (p *Pool) FS() vfs.FS { return p.disk }
 
 // ReadAt fills dst. What lies beyond the file's end, or in a missing file, reads as zeros.
-func (p *Pool) ReadAt(path string, dst []byte, at int64) error {
+func (p *Pool) ReadAt(path string, dst []byte, at int64) error { return p.read(path, dst, at, false) }
+
+// ReadUnmapped is ReadAt through vfs.Unmapped.
+func (p *Pool) ReadUnmapped(path string, dst []byte, at int64) error {
+	return p.read(path, dst, at, true)
+}
+
+func (p *Pool) read(path string, dst []byte, at int64, unmapped bool) error {
 	n := 0
 	err := p.With(path, func(f vfs.File) (err error) {
+		if unmapped {
+			f = vfs.Unmapped(f)
+		}
 		n, err = f.ReadAt(dst, at)
 		return err
 	})

@@ -133,7 +133,7 @@ func (r *Run) WalkNonZero(from int64, visit func(b []byte, at int64) error) (vis
 			}
 			size := int(min(end-start, int64(len(zeros))))
 			buf = slices.Grow(buf[:0], size)[:size]
-			n, err := f.ReadAt(buf, start)
+			n, err := vfs.Unmapped(f).ReadAt(buf, start)
 			if n == 0 {
 				return err
 			}

@@ -70,6 +70,7 @@ func (p *planner) addRange(r catalog.Range) error {
 		}
 		s.At = from
 	}
+	s.Sparse = true
 	for n := 0; s.At < p.limit && (s.At < r.To || p.inRun) && (s.At <= r.From || !p.full()); n++ {
 		if n == maxLookBack && s.At < r.From {
 			p.endRun(false)
@@ -149,7 +150,7 @@ func (p *planner) addRecord(r layout.Record) {
 
 func (p *planner) startsRecord(at layout.LogOffset) bool {
 	header := make([]byte, layout.RecordOverhead)
-	err := p.files.Log.ReadAt(header, at)
+	err := p.files.Log.Probe(header, at)
 	claimed, _ := layout.ClaimedOffset(header)
 	return err == nil && claimed == at
 }
