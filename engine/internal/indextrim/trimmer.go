@@ -42,6 +42,7 @@ type Trimmer struct {
 	mu       sync.Mutex // one step at a time; taken before the Checkpointer's
 	surveys  map[keyindex.File]*survey
 	replaced []keyindex.File // still on disk, as no checkpoint has left them out yet
+	rolled   bool            // the newest file waits for a checkpoint to give it its header
 }
 
 // New returns a trimmer.
@@ -95,7 +96,9 @@ func (t *Trimmer) rollIfDead() error {
 			if now := index.Files(); now[len(now)-1].Name != newest.Name {
 				return nil
 			}
-			return index.Roll(t.Files.Now())
+			err := index.Roll(t.Files.Now())
+			t.rolled = t.rolled || err == nil
+			return err
 		})
 	})
 }
@@ -164,12 +167,13 @@ func entriesOf(f keyindex.File) int64 { return int64(f.Header.Next) - 1 }
 
 // discard takes a checkpoint, and removes the files that it no longer lists.
 func (t *Trimmer) discard() error {
-	if len(t.replaced) == 0 {
+	if len(t.replaced) == 0 && !t.rolled {
 		return nil
 	}
 	if err := t.exclusive(t.Checkpointer.Renew); err != nil {
 		return err
 	}
+	t.rolled = false
 	// Newest first, so that what a crash leaves of them still comes in the log's order for a broker.
 	for _, f := range slices.Backward(t.replaced) {
 		if err := t.Files.Index.Discard(f); err != nil {

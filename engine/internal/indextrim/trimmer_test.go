@@ -200,6 +200,20 @@ func TestOnAFullDiskOnlyDeadFilesGo(t *testing.T) {
 	parttest.Equal(t, "entries", r.entries(), mixedTrimmed)
 }
 
+// A broker's search from a time stops at a file that has no header.
+func TestAFileThatIsStartedEarlyGetsItsHeaderEvenIfNothingIsCopied(t *testing.T) {
+	r := newRig(t)
+	r.work(2, 9)
+	r.finishJobs()
+	parttest.Must(t, r.Checkpointer().Take())
+	r.FailOn(memfs.OpWrite, "copy.tmp", syscall.ENOSPC)
+	r.step()
+	parttest.Equal(t, "entries", r.entries(), []int32{20, 0})
+	onDisk := r.Files.NewIndex()
+	parttest.Must(t, onDisk.Load())
+	parttest.Equal(t, "headers", onDisk.Files(), r.Files.Index.Files())
+}
+
 func TestADamagedFileStays(t *testing.T) {
 	r := mixed(t)
 	index := r.Files.Index
