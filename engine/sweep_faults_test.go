@@ -260,3 +260,17 @@ func TestErasingAndFreeingInABrokersStore(t *testing.T) {
 		expectSample(t, openStore(t, sample.Dir, o), sample)
 	})
 }
+
+func TestASearchForOldDeletionsGetsPastAHugeMessage(t *testing.T) {
+	f := newFixture(t, func(s *Settings) { s.SegmentSize = 64 << 20 })
+	f.put(qa, 1)
+	f.put(qb, 1)
+	f.putLarge(qa, 1, 17<<20)
+	f.putLarge(qb, 100, 1000)
+	must(t, f.Purge(t.Context(), qb))
+	must(t, f.role.(*writer).deleter.Catalog.PutUnswept(catalog.Unswept{}))
+	f.restart()
+	if must(t, f.Free()); f.version() != 2 || f.Status().Space.Dead > 0 {
+		t.Errorf("the store has version %d, and %d dead bytes", f.version(), f.Status().Space.Dead)
+	}
+}

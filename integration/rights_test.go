@@ -141,6 +141,10 @@ func (m member) tryReads(t *testing.T, to target, owners []byte) {
 		if to.isDir || r == to.held && !strings.Contains(to.path, "keys/") && name != "messages" {
 			continue
 		}
+		// And while bob has it open, a stat cannot be told from an fstat of his.
+		if hidden && r == to.held && to.topic == "private" {
+			continue
+		}
 		switch size, statErr := r.size(); {
 		case statErr != nil:
 		case hidden && !producers:

@@ -40,6 +40,7 @@ type Sweeper struct {
 	// The place that the last batches could not read, and how many did not.
 	failedAt layout.LogOffset
 	failures int
+	surveyed layout.LogOffset // how far the last batch that was not worth an upgrade got
 }
 
 // Redo finishes the batch that a crash has cut short. It comes before recovery reads the log.
@@ -142,7 +143,9 @@ func (s *Sweeper) sweepInOrder() (more bool, err error) {
 	if errors.Is(readErr, syscall.EIO) {
 		s.failures++
 	}
-	if p.freed < worthUpgrade && !l.Catalog.Upgraded() { // the ledger could only guess at how much is dead
+	// The ledger could only guess at how much is dead. What has been found is put back, unless it alone fills a batch.
+	if p.freed < worthUpgrade && !l.Catalog.Upgraded() && (done > s.surveyed || !p.full()) {
+		s.surveyed = done
 		l.Swept(done)
 		l.revisit(p.plan)
 	} else if err := s.apply(p.plan); err != nil {
