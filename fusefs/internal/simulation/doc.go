@@ -9,6 +9,6 @@
 // To run them:
 //
 //	go test ./fusefs/internal/simulation                        # 1,000 crashes and the rest
-//	go test ./fusefs/internal/simulation -v -crashes 100000     # a long run
+//	go test ./fusefs/internal/simulation -v -crashes 200000     # a long run
 //	go test ./fusefs/internal/simulation -run Crashes -seed 42  # one run again
 package simulation

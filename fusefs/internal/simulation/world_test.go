@@ -222,7 +222,7 @@ func (w *world) open() (err error) {
 	if err != nil {
 		return err
 	}
-	w.retain, err = retain.Open(ctx, w.store, w.groups, retain.Options{BeforeDrop: w.ingest.Maintain, Report: report, Now: w.now, Manual: true})
+	w.retain, err = retain.Open(ctx, w.store, w.groups, retain.Options{BeforeDrop: w.ingest.Settle, Report: report, Now: w.now, Manual: true})
 	return err
 }
 
