@@ -178,6 +178,9 @@ func (l *Loop) answer(r Request, reply *[]byte) {
 	if reply != nil {
 		_, _ = unix.Write(l.device, (*reply)[:as[fuse.OutHeader](*reply).Length]) // it fails only if nobody waits any more
 		freeReply(reply)
+	} else if l.ended.Err() != nil { // it may be for Later, and a read that began before the end would overwrite it
+		l.slots.abandon()
+		return
 	}
 	l.slots.free(r)
 }

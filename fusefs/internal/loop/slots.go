@@ -29,6 +29,8 @@ type slots struct {
 	mu      sync.Mutex
 	freed   sync.Cond
 	classes [len(classSizes)]class
+	// abandoned means that some slots will never be freed, so nobody may wait for one.
+	abandoned bool
 }
 
 type class struct {
@@ -116,7 +118,10 @@ func (s *slots) read(device int) (Request, error) {
 	r := Request{class: &s.classes[len(s.classes)-1]}
 	s.mu.Lock()
 	for ok := false; !ok; {
-		if r.slot, ok = r.class.take(); !ok {
+		if r.slot, ok = r.class.take(); !ok && s.abandoned {
+			s.mu.Unlock()
+			return r, unix.EINTR
+		} else if !ok {
 			s.freed.Wait()
 		}
 	}
@@ -150,6 +155,14 @@ func (s *slots) free(r Request) {
 	defer s.mu.Unlock()
 	r.class.free = append(r.class.free, r.slot)
 	s.freed.Signal()
+}
+
+// abandon is free for a request that has to stay for a successor.
+func (s *slots) abandon() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.abandoned = true
+	s.freed.Broadcast()
 }
 
 // reclaim returns the requests that an earlier process left in the slots, and that still wait for an answer.
