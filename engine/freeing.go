@@ -26,15 +26,8 @@ type freer struct {
 	began   time.Time
 }
 
-// exclusive runs a step of the sweeper, unless the store is closed or has failed.
-func (f *freer) exclusive(step func() error) error {
-	return f.sweeper.Checkpointer.Exclusive(func() error {
-		if err := f.sweeper.Guard.Writable(); err != nil {
-			return err
-		}
-		return step()
-	})
-}
+// all sweeps all that is dead, without a rest.
+func (f *freer) all() error { return f.sweeper.Checkpointer.Change(f.sweeper.All) }
 
 // mayUpgrade reports whether a sweep may run unasked.
 func (f *freer) mayUpgrade() bool {
@@ -51,7 +44,7 @@ func (f *freer) pass(ctx context.Context, rest func(time.Duration)) error {
 		began := time.Now()
 		_, before := s.Table.Bounds()
 		var more bool
-		if err := f.exclusive(func() (err error) { more, err = s.Step(false); return err }); !more {
+		if err := s.Checkpointer.Change(func() (err error) { more, err = s.Step(false); return err }); !more {
 			return err
 		}
 		if _, end := s.Table.Bounds(); end == before || rested >= maxSweepRest {

@@ -110,7 +110,7 @@ func (r *relief) begin() *reliefRound {
 func (r *relief) sweep() bool {
 	s := r.freer.sweeper
 	dead, _ := s.Ledger.Waiting()
-	if dead == 0 || r.freer.exclusive(s.All) != nil {
+	if dead == 0 || r.freer.all() != nil {
 		return false
 	}
 	left, _ := s.Ledger.Waiting()

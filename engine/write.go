@@ -77,7 +77,7 @@ func (s *Store) Clean() error {
 // Free overwrites deleted messages, and frees their disk space in the log and the Index.
 func (s *Store) Free() error {
 	return s.write(func(w *writer) error {
-		return cmp.Or(w.freer.exclusive(w.freer.sweeper.All), w.trimmer.Step(context.Background()))
+		return cmp.Or(w.freer.all(), w.trimmer.Step(context.Background()))
 	})
 }
 

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"mqfs/engine"
+	"mqfs/fusefs/internal/rights"
 	"mqfs/internal/vfs/memfs"
 	"mqfs/layout"
 )
@@ -291,7 +292,7 @@ func TestARequestTakesEffectOnceWhereverTheWorkerDies(t *testing.T) {
 				play := func(k *kernel, i int, killed string) {
 					k.unique = uint64(2 * (i + 1))
 					if status := story.steps[i].do(k); !status.Ok() {
-						t.Fatalf("%s: %s gives %v: %s", killed, story.steps[i].name, status, k.services.Monitor.Errors.Text())
+						t.Fatalf("%s: %s gives %v: %s", killed, story.steps[i].name, status, k.services.Monitor.Errors.Text(rights.Access{}))
 					}
 				}
 				disk, state := memfs.New(), newStateFiles(t)

@@ -54,8 +54,13 @@ func (c change) appendTo(dst []byte) ([]byte, error) {
 		return nil, err
 	}
 	start := len(dst)
-	dst = fmt.Appendf(dst, "\n%0*x %s\n", checksumDigits, crc32.ChecksumIEEE(text), text)
+	dst = append(appendChecked(append(dst, '\n'), text), '\n')
 	return append(dst, dst[start:]...), nil
+}
+
+// appendChecked appends JSON behind its checksum, which makes a line without its newlines.
+func appendChecked(dst, text []byte) []byte {
+	return fmt.Appendf(dst, "%0*x %s", checksumDigits, crc32.ChecksumIEEE(text), text)
 }
 
 // checkedText returns the JSON of a line whose checksum holds, or nil.

@@ -2,8 +2,6 @@ package journal
 
 import (
 	"bytes"
-	"fmt"
-	"hash/crc32"
 
 	"github.com/go-json-experiment/json"
 
@@ -63,7 +61,8 @@ func blankSuperseded(data []byte) (blanks [2][]line, _ error) {
 	var at int64
 	for text := range bytes.SplitSeq(data, []byte("\n")) {
 		f := found{line: line{at, text}}
-		if at += int64(len(text)) + 1; checkedText(text) != nil && json.Unmarshal(checkedText(text), &f.change) == nil {
+		at += int64(len(text)) + 1
+		if checked := checkedText(text); checked != nil && json.Unmarshal(checked, &f.change) == nil {
 			all, latest[f.key()] = append(all, f), f.Number
 		}
 	}
@@ -81,7 +80,7 @@ func blankSuperseded(data []byte) (blanks [2][]line, _ error) {
 		if i > 0 && all[i-1].Number == f.Number {
 			copyNumber = 1
 		}
-		blanks[copyNumber] = append(blanks[copyNumber], line{f.at, fmt.Appendf(nil, "%0*x %s", checksumDigits, crc32.ChecksumIEEE(text), text)})
+		blanks[copyNumber] = append(blanks[copyNumber], line{f.at, appendChecked(nil, text)})
 	}
 	return blanks, nil
 }

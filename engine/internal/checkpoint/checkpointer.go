@@ -57,6 +57,16 @@ func (c *Checkpointer) Exclusive(do func() error) error {
 	return do()
 }
 
+// Change is Exclusive for work that changes the store. It refuses if the store has failed, or has been closed by then.
+func (c *Checkpointer) Change(do func() error) error {
+	return c.Exclusive(func() error {
+		if err := c.Guard.Writable(); err != nil {
+			return err
+		}
+		return do()
+	})
+}
+
 // Position returns where the last checkpoint stands in the log. It may be called only within Exclusive.
 func (c *Checkpointer) Position() layout.LogOffset { return c.position }
 

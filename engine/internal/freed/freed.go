@@ -41,6 +41,15 @@ type segmentMap struct {
 	spans []span
 }
 
+// next returns the first span that ends after a place.
+func (m segmentMap) next(place uint32) (s span, ok bool) {
+	i := sort.Search(len(m.spans), func(i int) bool { return m.spans[i].to > place })
+	if i == len(m.spans) {
+		return span{}, false
+	}
+	return m.spans[i], true
+}
+
 // Map is the freed stretches of one log. Lookups may run concurrently with anything. The caller serialises the changes.
 type Map struct {
 	disk vfs.FS
@@ -80,21 +89,21 @@ func (m *Map) Start(at layout.LogOffset) layout.LogOffset {
 
 func (m *Map) find(at layout.LogOffset) (span, bool) {
 	base := m.log.Base(at)
-	in := func(spans []span) (span, bool) {
+	in := func(known segmentMap) (span, bool) {
 		place := uint32(at - base)
-		if i := sort.Search(len(spans), func(i int) bool { return spans[i].to > place }); i < len(spans) && spans[i].from <= place {
-			return spans[i], true
+		if s, ok := known.next(place); ok && s.from <= place {
+			return s, true
 		}
 		return span{}, false
 	}
 	m.mu.Lock()
 	known, _ := m.cached.Get(base)
 	m.mu.Unlock()
-	if s, freed := in(known.spans); freed { // what is freed stays so
+	if s, freed := in(known); freed { // what is freed stays so
 		return s, true
 	}
 	known, _ = m.load(base)
-	return in(known.spans)
+	return in(known)
 }
 
 // Size returns how many bytes of a segment are freed.

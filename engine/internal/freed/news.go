@@ -1,19 +1,14 @@
 package freed
 
-import (
-	"sort"
-
-	"mqfs/layout"
-)
+import "mqfs/layout"
 
 // Next returns the first freed stretch of an offset's segment that ends after the offset, or else an empty one at the segment's end.
 // So one call answers for all offsets up to its end.
 func (m *Map) Next(at layout.LogOffset) Stretch {
 	base := m.log.Base(at)
 	known, _ := m.load(base) // as for End, what cannot be read is not freed
-	spans := known.spans
-	if i := sort.Search(len(spans), func(i int) bool { return spans[i].to > uint32(at-base) }); i < len(spans) {
-		return Stretch{base + layout.LogOffset(spans[i].from), base + layout.LogOffset(spans[i].to)}
+	if s, ok := known.next(uint32(at - base)); ok {
+		return Stretch{base + layout.LogOffset(s.from), base + layout.LogOffset(s.to)}
 	}
 	return Stretch{m.log.SegmentEnd(at), m.log.SegmentEnd(at)}
 }

@@ -67,16 +67,6 @@ func (t *Trimmer) Step(ctx context.Context) error {
 	return errors.Join(append(errs, storedir.IgnoreShortage(t.discard()))...)
 }
 
-// exclusive runs do apart from checkpoints and deletions, unless the store has been closed by then.
-func (t *Trimmer) exclusive(do func() error) error {
-	return t.Checkpointer.Exclusive(func() error {
-		if err := t.Guard.Writable(); err != nil {
-			return err
-		}
-		return do()
-	})
-}
-
 // rollIfDead ends the newest file if it is mostly dead, and its entries take more room than the slots of the next will.
 func (t *Trimmer) rollIfDead() error {
 	index := t.Files.Index
@@ -91,7 +81,7 @@ func (t *Trimmer) rollIfDead() error {
 	if s, err := t.survey(newest); err != nil || !s.mostlyDead() {
 		return err
 	}
-	return t.exclusive(func() error {
+	return t.Checkpointer.Change(func() error {
 		return t.Appender.Pause(func() error {
 			if now := index.Files(); now[len(now)-1].Name != newest.Name {
 				return nil
@@ -137,7 +127,7 @@ func (t *Trimmer) trim(ctx context.Context, f, next keyindex.File) error {
 			return err
 		}
 	}
-	return t.exclusive(func() error {
+	return t.Checkpointer.Change(func() error {
 		err := t.Files.Index.Replace(run, header)
 		if err == nil {
 			t.replaced = append(t.replaced, run...)
@@ -170,7 +160,7 @@ func (t *Trimmer) discard() error {
 	if len(t.replaced) == 0 && !t.rolled {
 		return nil
 	}
-	if err := t.exclusive(t.Checkpointer.Renew); err != nil {
+	if err := t.Checkpointer.Change(t.Checkpointer.Renew); err != nil {
 		return err
 	}
 	t.rolled = false

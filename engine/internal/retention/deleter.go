@@ -53,10 +53,7 @@ func (d *Deleter) beforeExpiry() error {
 
 // Run runs one deletion at a time, and then frees the segments that it has left without a live message.
 func (d *Deleter) Run(deletion func() error) error {
-	return d.Checkpointer.Exclusive(func() error {
-		if err := d.Guard.Writable(); err != nil {
-			return err
-		}
+	return d.Checkpointer.Change(func() error {
 		if err := deletion(); err != nil {
 			return err
 		}

@@ -42,9 +42,9 @@ func (d *Deleter) Erase(ctx context.Context, id layout.ID) error {
 
 // SetPolicy implements backend.Deleter.
 func (d *Deleter) SetPolicy(_ context.Context, topic string, epoch backend.Epoch, change func(*backend.Policy)) error {
-	return d.Checkpointer.Exclusive(func() error { // so that once it returns, nothing is deleted by the old one
+	return d.Checkpointer.Change(func() error { // so that once it returns, nothing is deleted by the old one
 		v, err := d.Table.View(backend.Queue{Topic: topic}, epoch)
-		if err = cmp.Or(d.Guard.Writable(), err); err != nil {
+		if err != nil {
 			return err
 		}
 		policy := v.Topic.Policy

@@ -90,10 +90,7 @@ func (e *Enforcer) oldest(g governed) (v *queuetable.View, stored int64, err err
 func (e *Enforcer) Enforce(ctx context.Context, thorough bool) error {
 	d := e.deleter
 	var dropped bool
-	err := d.Checkpointer.Exclusive(func() error {
-		if err := d.Guard.Writable(); err != nil {
-			return err
-		}
+	err := d.Checkpointer.Change(func() error {
 		var spans []backend.Span
 		var failure error
 		watched, taken := map[*queuetable.Topic]*watch{}, map[*queuetable.Topic]int64{}

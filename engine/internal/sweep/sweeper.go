@@ -68,8 +68,8 @@ func (s *Sweeper) redo(syncLog func() error) error {
 	return nil
 }
 
-// Finish completes a batch that a shortage has cut short.
-func (s *Sweeper) Finish() error {
+// finish completes a batch that a shortage has cut short.
+func (s *Sweeper) finish() error {
 	if !s.unfinished {
 		return nil
 	}
@@ -82,7 +82,7 @@ func (s *Sweeper) Step(thorough bool) (more bool, err error) {
 	if err := s.Guard.Failure(); err != nil {
 		return false, err
 	}
-	if err := s.Finish(); err != nil {
+	if err := s.finish(); err != nil {
 		return false, err
 	}
 	l := s.Ledger

@@ -22,6 +22,7 @@ import (
 	"time"
 
 	"mqfs/backend"
+	"mqfs/fusefs/internal/periodic"
 	"mqfs/layout"
 )
 
@@ -96,22 +97,12 @@ func (s *Service) close(suspend bool) error {
 // Step ends the claims that have timed out, writes dead letters, and makes all acknowledgements so far durable.
 func (s *Service) Step(ctx context.Context) error { return s.committer.step(ctx) }
 
-// stepUntil steps regularly, and reports the first of each run of failures.
 func (s *Service) stepUntil(done <-chan struct{}, report func(path string, err error)) {
-	ticks := time.Tick(stepEvery)
-	var last error
-	for {
-		select {
-		case <-done:
-			return
-		case <-ticks:
-		}
-		err := s.committer.startStep(context.Background())
-		if err != nil && last == nil && !errors.Is(err, backend.ErrClosed) {
+	periodic.Run(done, stepEvery, func() error { return s.committer.startStep(context.Background()) }, func(err error) {
+		if !errors.Is(err, backend.ErrClosed) {
 			report("groups", err)
 		}
-		last = err
-	}
+	})
 }
 
 // Subscription finds a group's subscription to a topic, or returns backend.ErrNotFound.

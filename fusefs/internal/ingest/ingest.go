@@ -14,6 +14,7 @@ import (
 	"mqfs/fusefs/internal/handover"
 	"mqfs/fusefs/internal/inbox"
 	"mqfs/fusefs/internal/lines"
+	"mqfs/fusefs/internal/periodic"
 	"mqfs/fusefs/internal/producer"
 	"mqfs/fusefs/internal/settings"
 )
@@ -97,7 +98,7 @@ func Open(ctx context.Context, b backend.Backend, o Options) (*Service, error) {
 	}
 	ctx, s.stop = context.WithCancel(context.Background())
 	if !o.Manual {
-		s.loop.Go(func() { s.maintainUntil(ctx.Done(), func(err error) { o.Report(o.Dir, err) }) })
+		s.loop.Go(func() { periodic.Run(ctx.Done(), maintainEvery, s.Maintain, func(err error) { o.Report(o.Dir, err) }) })
 		s.loop.Go(func() { s.Inboxes.PublishRestedUntil(ctx.Done()) })
 	}
 	return s, nil
@@ -117,22 +118,6 @@ func (s *Service) Settle() error { return s.drafts.Settle() }
 
 // Forget has to come before a message is erased; see draft.Store.Forget.
 func (s *Service) Forget(ids []string) error { return s.drafts.Forget(ids) }
-
-// maintainUntil reports only the first of a run of failures.
-func (s *Service) maintainUntil(stop <-chan struct{}, report func(error)) {
-	for ticks, failing := time.Tick(maintainEvery), false; ; {
-		select {
-		case <-stop:
-			return
-		case <-ticks:
-		}
-		err := s.Maintain()
-		if err != nil && !failing {
-			report(err)
-		}
-		failing = err != nil
-	}
-}
 
 // Close does the deferred work and stops. Saved drafts that remain are published by the next Open.
 func (s *Service) Close() error {

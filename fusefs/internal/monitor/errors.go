@@ -114,11 +114,8 @@ func (l *ErrorLog) totals() (counts map[syscall.Errno]int64, lastFault time.Time
 	return maps.Clone(l.counts), l.lastFault
 }
 
-// Text returns the rows, oldest first.
-func (l *ErrorLog) Text() []byte { return l.TextFor(rights.Access{}) }
-
-// TextFor is Text without the rows that could tell a user of a topic which they may not read.
-func (l *ErrorLog) TextFor(a rights.Access) (text []byte) {
+// Text returns the rows, oldest first, without those that could tell a user of a topic which they may not read.
+func (l *ErrorLog) Text(a rights.Access) (text []byte) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, row := range l.rows {

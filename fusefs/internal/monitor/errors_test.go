@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"mqfs/backend"
+	"mqfs/fusefs/internal/rights"
 )
 
 func TestRefusalsKeepTheLatestInOrder(t *testing.T) {
@@ -19,7 +20,7 @@ func TestRefusalsKeepTheLatestInOrder(t *testing.T) {
 		_ = r.Record(fmt.Sprint(i), backend.ErrInvalid)
 	}
 	_ = r.Record("interrupted", context.Canceled)
-	rows := slices.Collect(strings.Lines(string(r.Text())))
+	rows := slices.Collect(strings.Lines(string(r.Text(rights.Access{}))))
 	if len(rows) != maxErrorRows {
 		t.Fatalf("%d rows", len(rows))
 	}
@@ -36,7 +37,7 @@ func TestRefusalIsOneRowAndFaultsAreLogged(t *testing.T) {
 	if errno := r.Record("keys/a\tb\n茶\xff", errors.New("two\nlines")); errno != syscall.EIO {
 		t.Errorf("errno %v", errno)
 	}
-	cells := strings.Split(string(r.Text()), "\t")
+	cells := strings.Split(string(r.Text(rights.Access{})), "\t")
 	if len(cells) != 5 || !slices.Equal(cells[1:4], []string{`keys/a\tb\n茶\xff`, "EIO", `two\nlines`}) {
 		t.Errorf("cells %q", cells)
 	}
@@ -54,7 +55,7 @@ func TestRepeatsPushNoOtherRefusalOut(t *testing.T) {
 		_ = r.Record(fmt.Sprint("walk/", i), backend.ErrInvalid)
 		_ = r.Record("named", backend.Because(backend.ErrNoIndex, fmt.Errorf("name %d", i)))
 	}
-	text := string(r.Text())
+	text := string(r.Text(rights.Access{}))
 	for _, want := range []string{"\treal\t", "\tsame kind\t", "\tagain\tEDQUOT\tlimit reached (300 times)\t"} {
 		if strings.Count(text, want) != 1 {
 			t.Errorf("%q should be there once:\n%s", want, text)

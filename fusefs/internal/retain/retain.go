@@ -16,6 +16,7 @@ import (
 	"mqfs/backend"
 	"mqfs/backend/render"
 	"mqfs/fusefs/internal/group"
+	"mqfs/fusefs/internal/periodic"
 )
 
 const (
@@ -87,20 +88,12 @@ func (s *Service) Close() {
 
 func (s *Service) keepsAll(topic string) bool { return !s.can.Policies.Policy(topic).DropAcknowledged }
 
-// stepUntilDone reports only the first of a run of failures.
 func (s *Service) stepUntilDone(ctx context.Context) {
-	for ticks, failing := time.Tick(stepEvery), false; ; {
-		select {
-		case <-ctx.Done():
-			return
-		case <-ticks:
-		}
-		err := s.Step(ctx)
-		if err != nil && !failing && ctx.Err() == nil {
+	periodic.Run(ctx.Done(), stepEvery, func() error { return s.Step(ctx) }, func(err error) {
+		if ctx.Err() == nil {
 			s.options.Report("topics", err)
 		}
-		failing = err != nil
-	}
+	})
 }
 
 // Step drops what is due. A little is due 4 s after the step that first saw it, and only saved acknowledgements count.

@@ -43,9 +43,9 @@ func (a topicModes) setAttr(ctx context.Context, _ Caller, n *Node, change AttrC
 		change.Mode = new(*change.Mode & permissionBits)
 	}
 	return a.Rights.Change(n.Queue.Topic, change.GID, change.Mode, func() error {
-		first, err := a.backend.QueueAt(ctx, n.Queue.Topic, 0)
-		if errors.Is(err, backend.ErrNotFound) || err == nil && first.Epoch != n.Epoch {
-			return backend.Errorf(backend.ErrGone, "the topic %s has been deleted", n.Queue.Topic)
+		err := n.checkEpoch(ctx, a.backend)
+		if errors.Is(err, backend.ErrNotFound) {
+			return n.errTopicGone()
 		}
 		return err
 	})

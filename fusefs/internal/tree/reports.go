@@ -18,7 +18,7 @@ func reportRows(m *monitor.Monitor, readme []byte) table {
 			read: func(context.Context, *Node) (Content, error) { return text{bytes: readme}, nil },
 		},
 		"status": snapshot(row{}, func(ctx context.Context, n *Node) ([]byte, error) { return m.Status(ctx, n.viewer()), nil }),
-		"errors": snapshot(row{}, func(_ context.Context, n *Node) ([]byte, error) { return m.Errors.TextFor(n.viewer()), nil }),
+		"errors": snapshot(row{}, func(_ context.Context, n *Node) ([]byte, error) { return m.Errors.Text(n.viewer()), nil }),
 		// node_exporter publishes the age of its file, and the usual alerts take an old one for a dead producer.
 		monitor.MetricsName: snapshot(row{alwaysNew: true}, func(ctx context.Context, n *Node) ([]byte, error) { return m.Metrics(ctx, n.viewer()), nil }),
 		"topic/status": snapshot(row{remove: ignore}, func(ctx context.Context, n *Node) ([]byte, error) {

@@ -152,11 +152,11 @@ func (a settingsDirs) setAttr(ctx context.Context, _ Caller, n *Node, change Att
 
 // checkOwner keeps a file that has outlived its topic or subscription from changing a later one.
 func (a settingsDirs) checkOwner(ctx context.Context, n *Node) error {
-	first, err := a.backend.QueueAt(ctx, n.Queue.Topic, 0)
+	err := n.checkEpoch(ctx, a.backend)
 	if err == nil && n.Group != "" {
 		_, err = a.backend.Subscription(ctx, n.Group, n.Queue.Topic)
 	}
-	if errors.Is(err, backend.ErrNotFound) || err == nil && first.Epoch != n.Epoch {
+	if errors.Is(err, backend.ErrNotFound) || errors.Is(err, backend.ErrGone) {
 		return backend.Errorf(backend.ErrGone, "what this setting belongs to has been deleted")
 	}
 	return err

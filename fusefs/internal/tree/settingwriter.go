@@ -140,8 +140,9 @@ func (w *settingWriter) Release(ctx context.Context) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.state.Changed {
-		if w.apply(ctx); cmp.Or(w.store.Sync(), w.failure()) != nil {
-			_ = w.errors.Record(w.node.Path, cmp.Or(w.failure(), w.store.Sync())) // no caller hears a release
+		w.apply(ctx)
+		if err := cmp.Or(w.failure(), w.store.Sync()); err != nil {
+			_ = w.errors.Record(w.node.Path, err) // no caller hears a release
 		}
 	}
 	return nil

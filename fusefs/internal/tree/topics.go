@@ -104,6 +104,19 @@ func (d topicDirs) lookupQueue(ctx context.Context, _, n *Node) error {
 	return err
 }
 
+// checkEpoch returns backend.ErrNotFound if a node's topic has been deleted, and backend.ErrGone if another has its name.
+func (n *Node) checkEpoch(ctx context.Context, b backend.Reader) error {
+	first, err := b.QueueAt(ctx, n.Queue.Topic, 0)
+	if err == nil && first.Epoch != n.Epoch {
+		return n.errTopicGone()
+	}
+	return err
+}
+
+func (n *Node) errTopicGone() error {
+	return backend.Errorf(backend.ErrGone, "the topic %s has been deleted", n.Queue.Topic)
+}
+
 func (a topics) makeTopic(ctx context.Context, call Call, _ *Node, name string) error {
 	if err := layout.CheckTopic(name); err != nil {
 		return badName(err, layout.MaxTopicName)

@@ -112,12 +112,8 @@ func (t *Tree) Restore(dir *Node, name string, d Descriptor) *Node {
 // Reopen is Open for a file that the last process had open. It goes on whatever the topic's rights have become.
 func (t *Tree) Reopen(ctx context.Context, call Call, n *Node) (File, error) {
 	if n.row.ofEpoch {
-		first, err := t.reader.QueueAt(ctx, n.Queue.Topic, 0)
-		if err != nil {
+		if err := n.checkEpoch(ctx, t.reader); err != nil {
 			return File{}, err
-		}
-		if first.Epoch != n.Epoch {
-			return File{}, backend.Errorf(backend.ErrGone, "the topic %s has been deleted", n.Queue.Topic)
 		}
 	}
 	if err := t.byRole(call.Caller, n, n.openFor(call)); err != nil {
