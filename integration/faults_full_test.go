@@ -99,9 +99,11 @@ func TestFullExt4(t *testing.T) {
 			expectStored("after a restart", 799)
 			exhaust()
 
+			awaitWorker := s.watchWorker("mnt")
 			s.cutPower()
 			s.daemon("mnt").quiet = true
 			s.crash("mnt")
+			awaitWorker()
 			s.restorePower()
 			s.bash(fill)
 			mount()

@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"errors"
 	"os"
 	"testing"
 
@@ -35,6 +36,24 @@ func (s *sandbox) cutPower() {
 		s.t.Fatalf("the image is not mounted, and no other disk may be cut")
 	}
 	s.must(unix.IoctlSetPointerInt(int(root.Fd()), ext4Shutdown, ext4NoLogFlush))
+}
+
+// watchWorker returns a function that waits for the end of a mount's worker.
+// That outlives its killed holder for a moment, and keeps the store's disk busy.
+func (s *sandbox) watchWorker(dir string) (awaitEnd func()) {
+	fd, err := unix.PidfdOpen(s.worker(dir), 0)
+	s.must(err)
+	return func() {
+		defer func() { _ = unix.Close(fd) }()
+		const patience = 10_000 // ms
+		ended, err := 0, error(unix.EINTR)
+		for errors.Is(err, unix.EINTR) {
+			ended, err = unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, patience)
+		}
+		if s.must(err); ended == 0 {
+			s.t.Fatalf("the worker of %s has outlived its holder", dir)
+		}
+	}
 }
 
 // restorePower mounts the image afresh, which replays its journal.

@@ -18,7 +18,6 @@ import (
 
 // A mount sweeps once a second, which a cut would seldom meet. So this drives the engine itself, on a real file system.
 func TestPowerCutsWhileFreeing(t *testing.T) {
-	t.Parallel()
 	s := newImageSandbox(t, "256M")
 	dir, ctx := s.path("disk/store"), t.Context()
 	options := engine.Options{Manual: true, Configure: func(s *engine.Settings) { s.SegmentSize, s.IndexOff = 8<<20, true }}

@@ -80,6 +80,7 @@ func TestPowerCuts(t *testing.T) {
 // run works for a while, cuts the power and restores it. It returns how many segments it removed.
 func (o *outage) run(length time.Duration) (segments int) {
 	old := strings.Fields(o.bash(`mkdir -p mnt/topics/$1 mnt/groups/g/$1; ls mnt/commitlog | sed '$d'`, o.topic))
+	awaitWorker := o.watchWorker("mnt")
 	wait := o.startWriters()
 	o.worker("g", "1", func(k ticket) { o.begun[k] = true }, func(k ticket) { o.done[k] = time.Now() })
 	o.repeat("deletions", func() error {
@@ -108,6 +109,7 @@ func (o *outage) run(length time.Duration) (segments int) {
 	}
 	o.daemon("mnt").quiet = true
 	o.crash("mnt")
+	awaitWorker()
 	wait()
 	o.must(o.failure())
 	o.restorePower()
