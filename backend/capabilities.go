@@ -48,6 +48,9 @@ type Capabilities struct {
 	Glance func(ctx context.Context, topic string) ([]QueueInfo, error)
 	// Leases coordinates with the other consumers of a group.
 	Leases Leases
+	// Timer returns the properties with which a queue's broker holds a message back for at least that long.
+	// It fails with ErrNoTimer, or with ErrInvalid past the broker's limit. Without it, the mount has to keep such messages itself.
+	Timer func(ctx context.Context, q Queue, d Delay) (layout.Properties, error)
 	// State is where the mount keeps what RocketMQ has no place for. Only a read-only cluster lacks it.
 	State *State
 

@@ -50,6 +50,8 @@ var (
 	ErrDenied = errors.New("denied")
 	// ErrTaken means that another consumer has a group's queues.
 	ErrTaken = errors.New("taken by another consumer")
+	// ErrNoTimer means that a broker cannot hold a message back until a given time.
+	ErrNoTimer = errors.New("no timer")
 	// ErrPartial means that more messages match than a broker will give.
 	ErrPartial = errors.New("the answer is incomplete")
 )

@@ -51,6 +51,12 @@ type Message struct {
 	Born       int64             // Unix milliseconds; 0 means now
 }
 
+// A Delay says when a message is to join its topic: at a time or, if that is zero, after an age.
+type Delay struct {
+	Until time.Time
+	For   time.Duration
+}
+
 // Span asks for messages of one queue.
 type Span struct {
 	Queue    Queue

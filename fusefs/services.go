@@ -5,7 +5,6 @@ import (
 	_ "embed"
 	"errors"
 	"os"
-	"time"
 
 	"mqfs/backend"
 	"mqfs/fusefs/internal/erase"
@@ -96,18 +95,6 @@ func startServices(dir string, b backend.Backend, o Options, log *handover.Log) 
 		s.Eraser = erase.New(erase.Config{Backend: b, Ingest: s.Ingest, OwnFiles: ownFiles, Errors: errorLog, Handover: log})
 	}
 	return s, nil
-}
-
-func defaultSettings(o Options) settings.Values {
-	v := settings.Defaults(o.Hold, o.Marker)
-	p := group.Policy{ClaimTimeout: o.ClaimTimeout, RetryDelay: o.RetryDelay, MaxAttempts: o.MaxAttempts}.WithDefaults()
-	v.ClaimTimeout, v.MaxAttempts, v.RetryDelays = p.ClaimTimeout, p.MaxAttempts, []time.Duration{p.RetryDelay}
-	return v
-}
-
-func (s *services) claimPolicy(name, topic string, epoch backend.Epoch) group.Policy {
-	v := s.Settings.Values(settings.Scope{Group: name, Topic: topic, Epoch: epoch})
-	return group.Policy{ClaimTimeout: v.ClaimTimeout, MaxAttempts: v.MaxAttempts, RetryDelay: v.RetryDelays[0], LaterDelays: v.RetryDelays[1:]}
 }
 
 // report takes a failure for whose errno no caller waits.
