@@ -35,6 +35,7 @@ var table = []struct {
 	{backend.ErrDenied, syscall.EACCES, "check the mount's credentials, and the permissions of the topic or group"},
 	{backend.ErrTaken, syscall.EBUSY, "stop the other consumer, or use another group"},
 	{backend.ErrPartial, syscall.EIO, "search the topic's messages, or a range of times, with grep"},
+	{backend.ErrNoTimer, syscall.ENOTSUP, "use brokers of RocketMQ 5 with timerWheelEnable=true, or a store"},
 	{backend.ErrReadOnly, syscall.EROFS, "mount without --read-only, and with --writable if it is a cluster or a store that mqfs did not create"},
 	{backend.ErrGone, syscall.ESTALE, "open the file again to go on with what is left"},
 	{backend.ErrNotFound, syscall.ENOENT, "check the name; what it named may have been deleted"},
