@@ -29,6 +29,7 @@ import (
 	"mqfs/cluster/internal/route"
 	"mqfs/cluster/internal/send"
 	"mqfs/cluster/internal/state"
+	"mqfs/cluster/internal/timer"
 	"mqfs/layout"
 )
 
@@ -135,9 +136,9 @@ func assemble(o Options, client *brokers.Client, dir *state.Dir) *Cluster {
 	}
 	c.routes = &route.Table{Brokers: client, Epochs: dir, Log: log}
 
-	acked := new(send.Acked)
+	acked, masterSettings := new(send.Acked), &brokers.SettingsCache{Call: client.CallMaster}
 	c.writer = &send.Sender{
-		Brokers: client, Routes: c.routes, Settings: &brokers.SettingsCache{Call: client.CallMaster},
+		Brokers: client, Routes: c.routes, Settings: masterSettings,
 		Acked: acked, Traffic: &c.traffic, MaxMessageSize: o.MaxMessageSize, ErrReadOnly: readOnly,
 	}
 
@@ -161,6 +162,7 @@ func assemble(o Options, client *brokers.Client, dir *state.Dir) *Cluster {
 	c.topicAdmin, c.offsets = topics, groups
 
 	c.capabilities = backend.Capabilities{Servers: client.Servers, Glance: c.queues.Glance, Leases: groups, State: dir.Journals, BrokerQueues: true, Networked: true}
+	c.capabilities.Timer = (&timer.Timer{Routes: c.routes, Settings: masterSettings}).Properties
 	if dir.Journals != nil {
 		c.capabilities.Upgrade = dir.Upgrade
 	}

@@ -4,11 +4,16 @@ import (
 	"bytes"
 	"fmt"
 	"log/slog"
+	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"mqfs/backend"
 	"mqfs/cluster/internal/clustertest"
+	"mqfs/cluster/internal/remoting"
+	"mqfs/cluster/internal/remoting/remotingtest"
+	"mqfs/layout"
 )
 
 func newCluster(t *testing.T) (*clustertest.Cluster, Options) {
@@ -151,5 +156,26 @@ func TestTrafficCountsWhatWasRead(t *testing.T) {
 	clustertest.WantError(t, err, nil)
 	if messages, bytes := c.Traffic().Out.Totals(); messages != 5 || bytes < 500 {
 		t.Errorf("%d messages of %d bytes", messages, bytes)
+	}
+}
+
+func TestDelayedMessagesAreSentSinglyAndWithOneDelay(t *testing.T) {
+	s, options := newCluster(t)
+	s.On(remoting.GetBrokerConfig, func(_ string, r remotingtest.Request) {
+		r.Reply(remoting.Command{Version: remoting.Version5, Body: []byte("timerWheelEnable=true")})
+	})
+	c := open(t, options)
+	delay, err := c.Capabilities().Timer(t.Context(), clustertest.Queue, backend.Delay{For: time.Minute})
+	clustertest.WantError(t, err, nil)
+	own := layout.Properties(nil).With(layout.PropTags, "x")
+	delayed := backend.Message{Body: []byte("later"), Properties: slices.Concat(own.With("TIMER_OUT_MS", "5"), delay)}
+	_, err = c.Append(t.Context(), clustertest.Queue, 0, []backend.Message{{}, delayed, delayed})
+	clustertest.WantError(t, err, nil)
+	var sent []string
+	for _, request := range s.Requests(remoting.SendMessage) {
+		sent = append(sent, request.Fields["i"])
+	}
+	if want := string(own.With("TIMER_DELAY_MS", "61000")); !slices.Equal(sent, []string{"", want, want}) {
+		t.Errorf("the requests have the properties %q", sent)
 	}
 }

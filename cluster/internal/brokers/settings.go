@@ -21,12 +21,17 @@ type Settings struct {
 	IndexOff       bool
 	MaxKeyMatches  int  // in one reply
 	TimerWheel     bool // a broker scans all of it to report its runtime state
+	// TimerStep is what the timer rounds a time down to, and TimerLimit its longest delay, or 0 if the broker does not say.
+	TimerStep, TimerLimit time.Duration
+
+	Hidden   bool // this user may see none of them
+	Version5 bool // or later; even a refusal tells that
 
 	fetched time.Time
 }
 
 // DefaultSettings are those of a broker that tells nothing.
-var DefaultSettings = Settings{SegmentSize: 1 << 30, MaxKeyMatches: 64}
+var DefaultSettings = Settings{SegmentSize: 1 << 30, MaxKeyMatches: 64, TimerStep: time.Second}
 
 // SettingsCache asks each broker for its settings now and then.
 type SettingsCache struct {
@@ -64,8 +69,13 @@ func (c *SettingsCache) GetStale(ctx context.Context, broker string) (Settings, 
 func parseSettings(reply remoting.Command) Settings {
 	loader := properties.Loader{Encoding: properties.UTF8, DisableExpansion: true}
 	p, err := loader.LoadBytes(reply.Body)
-	if err != nil || reply.Code != remoting.Success {
+	hidden := err != nil || reply.Code != remoting.Success
+	if hidden {
 		p = properties.NewProperties()
+	}
+	step := p.GetInt64("timerPrecisionMs", DefaultSettings.TimerStep.Milliseconds())
+	if p.GetBool("timerRocksDBEnable", false) {
+		step = max(step, p.GetInt64("timerRocksDBPrecisionMs", 0))
 	}
 	return Settings{
 		MaxMessageSize: p.GetInt64("maxMessageSize", 0),
@@ -73,6 +83,10 @@ func parseSettings(reply remoting.Command) Settings {
 		IndexOff:       !p.GetBool("messageIndexEnable", true),
 		MaxKeyMatches:  max(1, p.GetInt("maxMsgsNumBatch", DefaultSettings.MaxKeyMatches)),
 		TimerWheel:     p.GetBool("timerWheelEnable", false),
+		TimerStep:      time.Duration(step) * time.Millisecond,
+		TimerLimit:     time.Duration(p.GetInt64("timerMaxDelaySec", 0)) * time.Second,
+		Hidden:         hidden,
+		Version5:       reply.Version >= remoting.Version5,
 		fetched:        time.Now(),
 	}
 }

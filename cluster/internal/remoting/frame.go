@@ -23,6 +23,8 @@ const (
 	languageGo    = 9
 	// version is that of RocketMQ 4.9.8. Servers choose by it how to answer and what a signature covers.
 	version = 409
+	// Version5 is that of RocketMQ 5.0.0.
+	Version5 = 413
 )
 
 var (
@@ -37,6 +39,8 @@ type Command struct {
 	Fields map[string]string
 	Remark string
 	Body   []byte
+	// Version is, in a reply, the server's release, as its place in RocketMQ's list of them.
+	Version int
 }
 
 // frame is a command as it travels.
@@ -96,16 +100,17 @@ func readFrame(r io.Reader) (f frame, err error) {
 
 func parseJSONHeader(text []byte) (frame, error) {
 	var h struct {
-		Code   *int              `json:"code"`
-		ID     int32             `json:"opaque"`
-		Flags  int32             `json:"flag"`
-		Remark string            `json:"remark"`
-		Fields map[string]string `json:"extFields"`
+		Code    *int              `json:"code"`
+		ID      int32             `json:"opaque"`
+		Flags   int32             `json:"flag"`
+		Version int               `json:"version"`
+		Remark  string            `json:"remark"`
+		Fields  map[string]string `json:"extFields"`
 	}
 	if json.Unmarshal(text, &h, jsontext.AllowInvalidUTF8(true)) != nil || h.Code == nil {
 		return frame{}, errGarbled
 	}
-	return frame{Command{Code: *h.Code, Fields: h.Fields, Remark: h.Remark}, h.ID, h.Flags}, nil
+	return frame{Command{Code: *h.Code, Fields: h.Fields, Remark: h.Remark, Version: h.Version}, h.ID, h.Flags}, nil
 }
 
 func parseBinaryHeader(b []byte) (frame, error) {
@@ -113,7 +118,7 @@ func parseBinaryHeader(b []byte) (frame, error) {
 	if len(b) < fixed {
 		return frame{}, errGarbled
 	}
-	f := frame{Command{Code: int(int16(be.Uint16(b)))}, int32(be.Uint32(b[5:])), int32(be.Uint32(b[9:]))}
+	f := frame{Command{Code: int(int16(be.Uint16(b))), Version: int(be.Uint16(b[3:]))}, int32(be.Uint32(b[5:])), int32(be.Uint32(b[9:]))}
 	remark, rest, _ := CutSized(b[fixed:], 4)
 	fields, _, ok := CutSized(rest, 4)
 	f.Remark, f.Fields = string(remark), map[string]string{}

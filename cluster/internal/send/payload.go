@@ -12,6 +12,7 @@ import (
 	"mqfs/cluster/internal/brokers"
 	"mqfs/cluster/internal/remoting"
 	"mqfs/cluster/internal/route"
+	"mqfs/cluster/internal/timer"
 	"mqfs/layout"
 )
 
@@ -81,7 +82,7 @@ func (t target) check(m *backend.Message) error {
 
 // diverts reports whether the broker may choose another queue for a message, which it does only outside a batch.
 func (t target) diverts(m *backend.Message) bool {
-	return isDelayed(m.Properties) || strings.HasPrefix(t.queue.Topic, route.RetryPrefix)
+	return timer.Delays(m.Properties) || strings.HasPrefix(t.queue.Topic, route.RetryPrefix)
 }
 
 // pack makes a payload of at least the first message. A batch is preferred even for one, as its properties are stored as they are.
@@ -95,7 +96,7 @@ func (t target) pack(msgs []backend.Message, buffer *[]byte) (payload, error) {
 		if strings.EqualFold(string(first.Properties.Get("TRAN_MSG")), "true") {
 			return p, backend.Errorf(backend.ErrInvalid, "the broker would hold this message for a transaction that never ends; remove its property TRAN_MSG")
 		}
-		p.body, p.properties = first.Body, first.Properties
+		p.body, p.properties = first.Body, timer.Resolve(first.Properties)
 		return p, nil
 	}
 	b := appendBatchEntry((*buffer)[:0], first)
@@ -105,7 +106,7 @@ func (t target) pack(msgs []backend.Message, buffer *[]byte) (payload, error) {
 		if room -= t.recordSize(m); room < 0 || m.Born != first.Born { // a batch has one born time
 			break
 		}
-		if string(m.Properties) != string(before.Properties) && (t.check(m) != nil || isDelayed(m.Properties)) {
+		if string(m.Properties) != string(before.Properties) && (t.check(m) != nil || timer.Delays(m.Properties)) {
 			break
 		}
 		b = appendBatchEntry(b, m)
@@ -123,19 +124,6 @@ func appendBatchEntry(b []byte, m *backend.Message) []byte {
 	b = append(b, make([]byte, 12)...) // the broker fills in the magic and checksum, and the flag is 0
 	b = append(binary.BigEndian.AppendUint32(b, uint32(len(m.Body))), m.Body...)
 	return append(binary.BigEndian.AppendUint16(b, uint16(len(m.Properties))), m.Properties...)
-}
-
-// isDelayed reports whether properties ask for later delivery, which a broker overlooks in a batch.
-func isDelayed(p layout.Properties) bool {
-	for name, value := range p.All() {
-		switch string(name) {
-		case layout.PropDelay, "TIMER_DELAY_SEC", "TIMER_DELAY_MS", "TIMER_DELIVER_MS":
-			if string(value) != "0" {
-				return true
-			}
-		}
-	}
-	return false
 }
 
 // request uses SendMessage for batches too, because 4.9's ACL does not check the topic of the request that is meant for them.
@@ -166,11 +154,13 @@ func (p payload) failure(q backend.Queue, reply remoting.Command) error {
 		return p.unknown(q, q.Broker+" has them, but its replica is down or behind")
 	case code == remoting.MessageIllegal && says("timer"):
 		return backend.Errorf(backend.ErrInvalid, "%s refuses the message's time of delivery: %s", q.Broker, reply.QuoteRemark())
+	case code == remoting.SystemError && says("timerWheelEnable"):
+		return timer.ErrOff(q.Broker)
 	case code == remoting.MessageIllegal || code == remoting.SystemError && says("size exceeded"):
 		return backend.Errorf(backend.ErrTooLarge, "%s refuses a message of %d bytes; see its maxMessageSize: %s", q.Broker, len(p.body), reply.QuoteRemark())
 	case code != remoting.SystemError || reply.Denied() || reply.Busy():
 		return reply.Refusal(q.Broker)
-	case says("replicas not enough") || says("unable to service") || says("request queueId"):
+	case says("replicas not enough") || says("unable to service") || says("request queueId") || says("under flow control"):
 		return backend.Errorf(backend.ErrUnavailable, "%s takes no messages for this queue now: %s", q.Broker, reply.QuoteRemark())
 	}
 	return p.unknown(q, reply.Refusal(q.Broker).Error()) // The broker may have failed after it wrote them.

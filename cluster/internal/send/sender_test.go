@@ -41,6 +41,9 @@ func TestSendIsRepeatedOnlyAfterACertainRefusal(t *testing.T) {
 		"full disk":       {&remoting.Command{Code: remoting.ServiceNotAvailable}, backend.ErrUnavailable},
 		"denied":          {&remoting.Command{Code: remoting.NoPermission}, backend.ErrDenied},
 		"illegal":         {&remoting.Command{Code: remoting.MessageIllegal}, backend.ErrTooLarge},
+		"timer off":       {&remoting.Command{Code: remoting.SystemError, Remark: "accurate timer message is not enabled, timerWheelEnable is false"}, backend.ErrNoTimer},
+		"timer full":      {&remoting.Command{Code: remoting.SystemError, Remark: "timer message is under flow control, max num limit is 2"}, backend.ErrUnavailable},
+		"timer's limit":   {&remoting.Command{Code: remoting.MessageIllegal, Remark: "timer message illegal"}, backend.ErrInvalid},
 		"no topic":        {&remoting.Command{Code: remoting.TopicNotExist}, backend.ErrNotFound},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -26,12 +26,13 @@ type Request struct {
 // Frame returns the bytes of a reply.
 func (r Request) Frame(reply remoting.Command) []byte {
 	header, _ := json.Marshal(struct { // these types cannot fail
-		Code   int               `json:"code"`
-		ID     uint32            `json:"opaque"`
-		Flag   int               `json:"flag"`
-		Remark string            `json:"remark"`
-		Fields map[string]string `json:"extFields"`
-	}{reply.Code, r.id, 1, reply.Remark, reply.Fields}, jsontext.AllowInvalidUTF8(true))
+		Code    int               `json:"code"`
+		ID      uint32            `json:"opaque"`
+		Flag    int               `json:"flag"`
+		Remark  string            `json:"remark"`
+		Fields  map[string]string `json:"extFields"`
+		Version int               `json:"version"`
+	}{reply.Code, r.id, 1, reply.Remark, reply.Fields, reply.Version}, jsontext.AllowInvalidUTF8(true))
 	b := binary.BigEndian.AppendUint32(nil, uint32(4+len(header)+len(reply.Body)))
 	return append(append(binary.BigEndian.AppendUint32(b, uint32(len(header))), header...), reply.Body...)
 }
