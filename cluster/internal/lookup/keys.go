@@ -71,14 +71,18 @@ func (f *Finder) Find(ctx context.Context, query backend.KeyQuery, after *layout
 	return ids, s.partial
 }
 
-// HasKey reports whether any message matches.
+// HasKey reports whether any message matches. An id in one topic is what a sender looks for before
+// it sends again, so there a message that waits in a broker's timer counts too.
 func (f *Finder) HasKey(ctx context.Context, query backend.KeyQuery) (bool, error) {
 	s := &search{query: query, anyOne: true}
 	err := f.run(ctx, s)
 	if len(s.matches) > 0 {
 		return true, nil
 	}
-	return false, cmp.Or(err, s.partial)
+	if err = cmp.Or(err, s.partial); err != nil || !query.Unique || query.Topic == "" {
+		return false, err
+	}
+	return f.timerTook(ctx, query)
 }
 
 // run searches each broker of each topic that the query covers.
@@ -182,20 +186,10 @@ func (f *Finder) searchBroker(ctx context.Context, s *search, queues []backend.Q
 // of the oldest so far. Where that gets no further, one second holds more than a page, and is read from the queues.
 func (f *Finder) searchIndex(ctx context.Context, s *search, queues []backend.QueueInfo, key string, maxPage int) error {
 	q := queues[0].Queue
-	kind := "K"
-	if s.query.Unique {
-		kind = "U"
-	}
 	begin, end := max(0, s.after.stored-indexResolution), int64(math.MaxInt64)
 	oldest := layout.LogOffset(math.MaxInt64)
 	for count, largest := min(firstPageSize, maxPage), 1; end >= begin; {
-		request := remoting.Request(remoting.QueryMessage, "topic", q.Topic, "key", key, "indexType", kind,
-			"maxNum", remoting.Decimal(count), "beginTimestamp", remoting.Decimal(begin), "endTimestamp", remoting.Decimal(end))
-		reply, err := f.Brokers.Read(ctx, q.Broker, request, remoting.QueryNotFound)
-		if err != nil {
-			return err
-		}
-		items, err := f.Puller.Decode(q.Broker, reply.Body, count)
+		items, err := f.queryIndex(ctx, q.Broker, backend.KeyQuery{Topic: q.Topic, Unique: s.query.Unique}, key, count, begin, end)
 		if err != nil {
 			return err
 		}
@@ -219,6 +213,21 @@ func (f *Finder) searchIndex(ctx context.Context, s *search, queues []backend.Qu
 		end -= indexResolution
 	}
 	return nil
+}
+
+// queryIndex returns the newest candidates for one key of a query, from between two times.
+func (f *Finder) queryIndex(ctx context.Context, broker string, query backend.KeyQuery, key string, count int, begin, end int64) ([]backend.Item, error) {
+	kind := "K"
+	if query.Unique {
+		kind = "U"
+	}
+	request := remoting.Request(remoting.QueryMessage, "topic", query.Topic, "key", key, "indexType", kind,
+		"maxNum", remoting.Decimal(count), "beginTimestamp", remoting.Decimal(begin), "endTimestamp", remoting.Decimal(end))
+	reply, err := f.Brokers.Read(ctx, broker, request, remoting.QueryNotFound)
+	if err != nil {
+		return nil, err
+	}
+	return f.Puller.Decode(broker, reply.Body, count)
 }
 
 // scanQueues reads the messages stored between two times, the second excluded.
