@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strconv"
+	"strings"
 )
 
 // natsModule is the newest release that builds with this module's version of Go.
@@ -27,6 +28,21 @@ func (b *bench) installPeers() error {
 		"--override-channels", "--channel", "conda-forge", "redis-server"))
 	install("nats-server", exec.Command("env", "GOBIN="+nats+"/bin", "go", "install", natsModule))
 	b.fetchRocketMQ()
+	return installPythonRedis(filepath.Join(cache, "mqfs/bench/python"))
+}
+
+// installPythonRedis adds a directory to Python's path, and puts Redis's client there unless Python has it.
+func installPythonRedis(dir string) error {
+	if err := os.Setenv("PYTHONPATH", strings.TrimPrefix(os.Getenv("PYTHONPATH")+":"+dir, ":")); err != nil {
+		return err
+	}
+	if exec.Command("python3", "-c", "import redis, hiredis").Run() == nil {
+		return nil
+	}
+	log.Print("installing Redis's client for Python")
+	if _, err := timed(exec.Command("python3", "-m", "pip", "install", "--quiet", "--upgrade", "--target", dir, "redis", "hiredis")); err != nil {
+		log.Printf("cannot install Python's packages redis and hiredis, so do it yourself: %v", err)
+	}
 	return nil
 }
 

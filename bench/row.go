@@ -36,7 +36,9 @@ const (
 // lowerIsBetter tells costs from rates.
 func (u unit) lowerIsBetter() bool { return u == seconds || u == mebibytes }
 
-func allRows() []row { return slices.Concat(bulkRows(), callRows(), scaleRows(), clusterRows()) }
+func allRows() []row {
+	return slices.Concat(bulkRows(), callRows(), jobRows(), scaleRows(), clusterRows())
+}
 
 // run measures a row's sides in turn, once in each round.
 func (b *bench) run(r row) outcome {
