@@ -10,7 +10,7 @@ import (
 // Forever is the Retention of a topic whose messages never expire.
 const Forever time.Duration = -1
 
-// Policy says when a topic's messages are deleted unasked. The zero Policy leaves that to the store's Settings.
+// Policy says which of a topic's messages are deleted or dropped unasked. The zero Policy leaves that to the store's Settings.
 type Policy struct {
 	// Retention is the age at which a message goes, or Forever. Unless it is 0, the store's expiry and forced cleaning spare the topic.
 	Retention time.Duration `json:"retention,omitzero"`
@@ -18,7 +18,12 @@ type Policy struct {
 	MaxBytes int64 `json:"max_bytes,omitzero"`
 	// DropAcknowledged asks the mount to drop what every subscribed group has acknowledged. The store only remembers it.
 	DropAcknowledged bool `json:"drop_acknowledged,omitzero"`
+	// UniqueKeys asks the mount to drop a message whose first key was stored within that time. The store only remembers it.
+	UniqueKeys time.Duration `json:"unique_keys,omitzero"`
 }
+
+// Deletes reports whether the policy has a say in when stored messages go.
+func (p Policy) Deletes() bool { return p.Retention != 0 || p.MaxBytes != 0 || p.DropAcknowledged }
 
 // A Gap is deleted messages that follow a live one of their queue. They are From up to, but not including, To.
 type Gap struct {

@@ -32,6 +32,25 @@ func TestALongGapIsSweptInFewBatches(t *testing.T) {
 	t.Errorf("%d bytes are left", f.Status().Space.Dead)
 }
 
+func TestGapsBehindOneMessageDoNotPileUp(t *testing.T) {
+	f := newFixture(t, roomy)
+	kept := f.put(qa, 1)
+	for offset := layout.QueueOffset(1); offset < 400; offset += 2 {
+		f.put(qa, 2)
+		must(t, f.Capabilities().Deleter.Drop(t.Context(), []Span{{Queue: qa, From: offset, To: offset + 2}}))
+	}
+	for range 2 {
+		if gaps := f.Capabilities().Policies.Gaps(qa); len(gaps) > 20 {
+			t.Errorf("200 deletions have left %d gaps", len(gaps))
+		}
+		if got, err := f.read(qa, 0); err != nil || !slices.Equal(got, kept) {
+			t.Errorf("the queue has %q: %v", got, err)
+		}
+		must(t, f.Close())
+		f.open()
+	}
+}
+
 func TestOutdatedEntriesDoNotMisleadASweep(t *testing.T) {
 	for name, outdate := range map[string]func(*fixture){
 		"a batch that a full disk has cut short": func(f *fixture) {

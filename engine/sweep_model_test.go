@@ -71,7 +71,7 @@ func TestDeletingAtRandom(t *testing.T) {
 
 func (d *deleting) step() {
 	ctx, q := d.t.Context(), d.queues[d.rng.IntN(len(d.queues))]
-	switch n := d.rng.IntN(26); {
+	switch n := d.rng.IntN(28); {
 	case n < 8:
 		d.append(q)
 	case n < 11:
@@ -95,9 +95,30 @@ func (d *deleting) step() {
 		d.restart(d.removing([]string{storedir.StateFile, "nothing"}[d.rng.IntN(2)]))
 	case n < 25:
 		d.fillDiskInSweep()
+	case n < 27:
+		d.nibble(q)
 	default:
 		d.expectAll()
 	}
+}
+
+// nibble makes many gaps that touch, and then one more, at which they are joined. It may lose the deletion of their rows.
+func (d *deleting) nibble(q Queue) {
+	from := layout.QueueOffset(d.rng.Int64N(int64(d.next[q]) + 1))
+	var spans []Span
+	for range 24 {
+		to := from + layout.QueueOffset(1+d.rng.IntN(20))
+		d.forget(q, from, to)
+		spans, from = append(spans, Span{Queue: q, From: from, To: to}), to
+	}
+	must(d.t, errors.Join(d.Capabilities().Deleter.Drop(d.t.Context(), spans), d.Checkpoint()))
+	if d.drop(q, from, from+1); d.rng.IntN(2) == 0 {
+		after := d.fs.Crash(d.rng)
+		must(d.t, d.Close())
+		d.fs = after
+		d.open()
+	}
+	d.expectSizes(q)
 }
 
 // fillDiskInSweep may leave a batch unfinished for the next steps.

@@ -1,6 +1,9 @@
 package catalog
 
 import (
+	"cmp"
+	"math"
+	"slices"
 	"strconv"
 
 	"mqfs/backend"
@@ -32,6 +35,14 @@ func (c *Catalog) PutGap(q *queuetable.Queue, gap queuetable.Gap, last layout.Lo
 	}})
 }
 
+// GapEnd returns the log offset that PutGap was given for a gap.
+func (c *Catalog) GapEnd(q *queuetable.Queue, gap queuetable.Gap) layout.LogOffset {
+	if r, ok := c.journal.Get(gapKey(q, gap.From)); ok && r.Gap != nil {
+		return r.Gap.LogOffset
+	}
+	return math.MaxInt64
+}
+
 // ForgetGaps drops the rows of gaps that a durable floor covers, or that lie past the queue's end.
 func (c *Catalog) ForgetGaps(q *queuetable.Queue, gaps []queuetable.Gap) error {
 	for _, gap := range gaps {
@@ -60,7 +71,13 @@ func (r Rows) Restore(q *queuetable.Queue) {
 			}
 		}
 	}
-	q.Gaps = (*queuetable.Gaps)(nil).With(gaps)
+	slices.SortFunc(gaps, func(a, b queuetable.Gap) int { return cmp.Compare(a.From, b.From) })
+	var end layout.QueueOffset
+	q.Gaps = (*queuetable.Gaps)(nil).With(slices.DeleteFunc(gaps, func(g queuetable.Gap) bool {
+		within := g.To <= end // a crash came between joining gaps and deleting their rows
+		end = max(end, g.To)
+		return within
+	}))
 }
 
 // Unswept is the row that says where deleted messages may still lie in the log.

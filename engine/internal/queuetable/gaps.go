@@ -149,6 +149,43 @@ func (g *Gaps) With(more []Gap) *Gaps {
 	return with
 }
 
+// Touching returns the runs of two or more gaps in which each starts where the last ends, and all are fit.
+func (g *Gaps) Touching(fit func(Gap) bool) (runs [][]Gap) {
+	for list := g.List(); len(list) > 0; {
+		n := 1
+		for n < len(list) && list[n].From == list[n-1].To && fit(list[n]) {
+			n++
+		}
+		if n > 1 {
+			runs = append(runs, list[:n])
+		}
+		list = list[n:]
+	}
+	return runs
+}
+
+// Join makes one gap of a run that Touching has returned.
+func Join(run []Gap) Gap {
+	joined := run[0]
+	for _, gap := range run[1:] {
+		joined.To, joined.Lengths, joined.upTo = gap.To, joined.Plus(gap.Lengths), gap.upTo
+	}
+	return joined
+}
+
+// Joined has one gap in place of each of those runs.
+func (g *Gaps) Joined(runs [][]Gap) *Gaps {
+	joined := &Gaps{passed: g.passed}
+	for list := g.list; len(list) > 0; {
+		run := list[:1]
+		if len(runs) > 0 && runs[0][0].From == list[0].From {
+			run, runs = runs[0], runs[1:]
+		}
+		joined.list, list = append(joined.list, Join(run)), list[len(run):]
+	}
+	return joined
+}
+
 // Outside returns the parts of a range that lie in no gap.
 func (g *Gaps) Outside(from, to layout.QueueOffset) (parts []backend.Gap) {
 	for from = g.Skip(from); from < to; from = g.Skip(parts[len(parts)-1].To) {

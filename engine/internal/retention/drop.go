@@ -51,8 +51,8 @@ func (d *Deleter) SetPolicy(_ context.Context, topic string, epoch backend.Epoch
 		switch change(&policy); {
 		case policy == v.Topic.Policy:
 			return nil
-		case policy.Retention < backend.Forever || policy.MaxBytes < 0:
-			return backend.Errorf(backend.ErrInvalid, "neither a topic's retention nor its limit can be negative")
+		case policy.Retention < backend.Forever || policy.MaxBytes < 0 || policy.UniqueKeys < 0:
+			return backend.Errorf(backend.ErrInvalid, "no age or limit of a topic can be negative")
 		}
 		if err := d.Catalog.Upgrade(); err != nil {
 			return err
@@ -242,6 +242,14 @@ func (d *Deleter) apply(cuts []cut) error {
 		passed := all[:len(all)-len(c.view.Gaps.From(c.trim.First).List())]
 		if err := errors.Join(storedir.IgnoreShortage(d.Catalog.ForgetGaps(&c.view.Queue, passed)), d.RemoveQueueFiles(c.trim)); err != nil {
 			return err
+		}
+	}
+	for _, c := range cuts { // in order, so that a seeded run repeats
+		if q := c.view.Original; len(added[q]) > 0 {
+			delete(added, q)
+			if err := d.joinGaps(q); err != nil {
+				return err
+			}
 		}
 	}
 	return nil

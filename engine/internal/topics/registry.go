@@ -90,6 +90,12 @@ func (r *Registry) Ensure(name string, queues int) error {
 		}
 		synced, _ := r.Syncer.Progress() // past every record of a deleted topic
 		t = queuetable.NewTopic(r.Files, name, r.NewEpoch(), synced, 0)
+		if backend.IsWaitingTopic(name) { // in the same row, so that no crash leaves its messages to expire
+			t.Policy.Retention = backend.Forever
+			if err := r.Catalog.Upgrade(); err != nil {
+				return r.Files.ExplainFull(err)
+			}
+		}
 	}
 	more := queues - len(t.Queues)
 	if more <= 0 {
@@ -102,7 +108,12 @@ func (r *Registry) Ensure(name string, queues int) error {
 	if err := r.Guard.Reserve.Fill(); err != nil {
 		return r.Files.ExplainFull(err)
 	}
-	if err := r.Catalog.Commit(r.Catalog.UpdateTopic(name, func(row *catalog.Topic) { row.Epoch, row.Since, row.Queues = t.Epoch, t.Since, queues })); err != nil {
+	update := func(row *catalog.Topic) {
+		if row.Epoch, row.Since, row.Queues = t.Epoch, t.Since, queues; len(t.Queues) == 0 {
+			row.Policy = t.Policy
+		}
+	}
+	if err := r.Catalog.Commit(r.Catalog.UpdateTopic(name, update)); err != nil {
 		return err
 	}
 	r.Table.Update(func(s *queuetable.State) {
