@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"mqfs/backend"
 	"mqfs/fusefs/internal/group/deadletter"
 	"mqfs/internal/journal"
 	"mqfs/layout"
@@ -36,6 +37,9 @@ func (a Access) Err() error {
 
 // Reads reports whether the user may read and consume a topic.
 func (a Access) Reads(topic string) bool {
+	if backend.IsWaitingTopic(topic) && !a.ReadsAll() { // scheduled/ shows its messages to those who may read their own topic
+		return false
+	}
 	return a.table == nil || a.table.allows(a.user, topic, read)
 }
 
