@@ -15,7 +15,9 @@ import (
 	"mqfs/fusefs/internal/outbox"
 	"mqfs/fusefs/internal/outbox/ownfiles"
 	"mqfs/fusefs/internal/retain"
+	"mqfs/fusefs/internal/schedule"
 	"mqfs/fusefs/internal/settings"
+	"mqfs/fusefs/internal/steady"
 	"mqfs/fusefs/internal/tree"
 )
 
@@ -80,9 +82,14 @@ func startServices(dir string, b backend.Backend, o Options, log *handover.Log) 
 		}
 		options.LockTopic, s.Monitor.Notes = s.Ingest.Lines.Producer.LockTopic, s.Ingest.Notes()
 		s.Monitor.Inboxes = s.Ingest.Inboxes
+		if s.Ingest.Schedule != nil {
+			s.Scheduled = s.Ingest.Schedule
+		}
 		for _, note := range s.Monitor.Notes {
 			o.Log.Info(note)
 		}
+	} else if b.Capabilities().Policies != nil {
+		s.Scheduled = schedule.ReadOnly{Backend: b, State: *state, Clock: steady.Open(backend.State{Dir: state.Dir, Spare: state.FS}, steady.Machine)}
 	}
 	if s.Groups, err = group.Open(ctx, b, options); err != nil {
 		return nil, errors.Join(err, s.closeIngest())

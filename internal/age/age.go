@@ -21,6 +21,11 @@ func Parse(text string) (d time.Duration, ok bool) {
 	return d, err == nil
 }
 
+var months = regexp.MustCompile(`[0-9.]M($|[^S])`)
+
+// MayMeanMonths reports whether an age has a capital M, which Parse takes for minutes.
+func MayMeanMonths(text string) bool { return months.MatchString(text) }
+
 // Format spells 72h0m0s as 72h.
 func Format(d time.Duration) string {
 	if d == 0 {

@@ -62,11 +62,12 @@ func (e *Eraser) Erase(ctx context.Context, id layout.ID) error {
 	if len(batch.Items) == 0 || batch.Items[0].ID() != id {
 		return backend.Errorf(backend.ErrNotFound, "no message has the offset id %s", id)
 	}
-	left := tracesOf(batch.Items[0].Record)
-	if err := errors.Join(c.Ingest.Forget(left.draftIDs), c.OwnFiles.Scrub()); err != nil {
+	r := batch.Items[0].Record
+	left := tracesOf(r)
+	if err := errors.Join(c.Ingest.Forget(left.draftIDs), c.OwnFiles.Scrub(), c.Ingest.Unique.Forget(ctx, r)); err != nil {
 		return err
 	}
-	if err := c.Backend.Capabilities().Deleter.Erase(ctx, id); err != nil {
+	if err := c.Ingest.Schedule.Erase(ctx, r); err != nil {
 		return err
 	}
 	c.Errors.Forget(left.showIn)

@@ -5,6 +5,8 @@ package ingest
 import (
 	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"io"
 	"sync"
 	"time"
@@ -16,10 +18,16 @@ import (
 	"mqfs/fusefs/internal/lines"
 	"mqfs/fusefs/internal/periodic"
 	"mqfs/fusefs/internal/producer"
+	"mqfs/fusefs/internal/schedule"
 	"mqfs/fusefs/internal/settings"
+	"mqfs/fusefs/internal/steady"
+	"mqfs/fusefs/internal/unique"
 )
 
-const maintainEvery = 500 * time.Millisecond
+const (
+	maintainEvery     = 500 * time.Millisecond
+	maintainKeysEvery = 10 * time.Second
+)
 
 type Options struct {
 	// Dir, FS and Spare are those of backend.State. Dir must exist.
@@ -36,10 +44,13 @@ type Options struct {
 	// Handover, if set, keeps the open files for a successor, and has those of the last process.
 	// The caller must reopen them, and then call Inboxes.Settle.
 	Handover *handover.Log
-	// Manual starts no goroutine: the caller calls Maintain and Inboxes.PublishRested.
+	// Manual starts no goroutine: the caller calls Maintain, Inboxes.PublishRested, and the steps of Schedule and Unique.
 	Manual bool
 	// Now replaces the inboxes' clock.
 	Now func() time.Time
+	// Clocks replaces steady.Machine, and Recent the bounds on what Schedule and Unique keep in memory.
+	Clocks func() steady.Reading
+	Recent int
 	// Random replaces the source of drafts' ids, so that a seeded run repeats. It must not fail.
 	Random io.Reader
 }
@@ -50,7 +61,11 @@ type Service struct {
 	Lines *lines.Config
 	// Inboxes has the files and folders of every inbox.
 	Inboxes *inbox.Set
+	// Schedule has the delayed messages, and Unique the topics' keys. Only a store has them.
+	Schedule *schedule.Schedule
+	Unique   *unique.Filter
 
+	admin  backend.Admin
 	drafts *draft.Store
 	notes  []string
 	stop   context.CancelFunc
@@ -74,8 +89,9 @@ func Open(ctx context.Context, b backend.Backend, o Options) (*Service, error) {
 	if offered := b.Capabilities().MakeRoom; offered != nil {
 		makeRoom = func() bool { return offered(context.Background()) }
 	}
+	state := backend.State{Dir: o.Dir, FS: o.FS, Spare: cmp.Or(o.Spare, o.FS)}
 	drafts, err := draft.Open(draft.Config{
-		Producer: p, State: backend.State{Dir: o.Dir, FS: o.FS, Spare: cmp.Or(o.Spare, o.FS)},
+		Producer: p, State: state,
 		Networked: b.Capabilities().Networked, MakeRoom: makeRoom, Report: o.Report, Random: o.Random,
 		InUse: append(lines.DraftsInUse(o.Handover), inbox.DraftsInUse(o.Handover)...),
 	})
@@ -88,20 +104,59 @@ func Open(ctx context.Context, b backend.Backend, o Options) (*Service, error) {
 			Producer: p, Drafts: drafts, Async: o.Async, Settings: o.Settings,
 			Report: o.Report, Notice: o.Notice, Handover: o.Handover, Now: o.Now,
 		}),
-		drafts: drafts,
+		admin: b, drafts: drafts,
+	}
+	if err := s.openJobs(ctx, b, state, o); err != nil {
+		return nil, errors.Join(err, s.closeJobs(), drafts.Close())
 	}
 	if s.notes, err = drafts.Recover(s.Inboxes.Restore); err != nil {
-		return nil, err
+		return nil, errors.Join(err, s.closeJobs())
 	}
 	if beforeExpiry := b.Capabilities().BeforeExpiry; beforeExpiry != nil {
-		beforeExpiry(drafts.Settle)
+		beforeExpiry(s.Settle)
 	}
 	ctx, s.stop = context.WithCancel(context.Background())
 	if !o.Manual {
 		s.loop.Go(func() { periodic.Run(ctx.Done(), maintainEvery, s.Maintain, func(err error) { o.Report(o.Dir, err) }) })
 		s.loop.Go(func() { s.Inboxes.PublishRestedUntil(ctx.Done()) })
 	}
+	if !o.Manual && s.Schedule != nil {
+		s.Schedule.Start()
+		s.loop.Go(func() {
+			periodic.Run(ctx.Done(), maintainKeysEvery, s.Unique.Maintain, func(err error) { o.Report(o.Dir, err) })
+		})
+	}
 	return s, nil
+}
+
+// openJobs opens what delays messages and drops duplicates. A recovered draft may need either.
+func (s *Service) openJobs(ctx context.Context, b backend.Backend, state backend.State, o Options) (err error) {
+	p := s.Lines.Producer
+	if b.Capabilities().Deleter != nil {
+		if o.Clocks == nil {
+			o.Clocks = steady.Machine
+		}
+		clock := steady.Open(state, o.Clocks)
+		s.Schedule, err = schedule.Open(ctx, schedule.Config{Backend: b, State: state, Clock: clock, Producer: p, BeforeDrop: s.Settle, Report: o.Report, Recent: o.Recent})
+		if err != nil {
+			return fmt.Errorf("opening the delayed messages: %w", err)
+		}
+		if s.Unique, err = unique.Open(ctx, unique.Config{Backend: b, State: state, Clock: clock, Report: o.Report, Recent: o.Recent}); err != nil {
+			return fmt.Errorf("opening the unique keys: %w", err)
+		}
+	}
+	s.Lines.Timer, p.Unique = schedule.Timer{Producer: p, Schedule: s.Schedule}, s.Unique
+	return nil
+}
+
+func (s *Service) closeJobs() (err error) {
+	if s.Schedule != nil {
+		err = s.Schedule.Close()
+	}
+	if s.Unique != nil {
+		err = errors.Join(err, s.Unique.Close())
+	}
+	return err
 }
 
 // Notes says what Open found and did. The caller must not change them.
@@ -113,8 +168,24 @@ func (s *Service) Maintain() error {
 	return s.drafts.Maintain()
 }
 
-// Settle has to come before messages are deleted, or a restart may publish one again.
-func (s *Service) Settle() error { return s.drafts.Settle() }
+// Settle has to come before messages are deleted, or a restart may publish or deliver one again, or forget its key.
+func (s *Service) Settle() error {
+	if err := s.drafts.Settle(); err != nil || s.Schedule == nil {
+		return err
+	}
+	return errors.Join(s.Schedule.Settle(), s.Unique.Settle())
+}
+
+// DeleteTopic deletes a topic that has no messages, stored or delayed.
+func (s *Service) DeleteTopic(ctx context.Context, topic string) error {
+	deletion := func() error { return s.admin.DeleteTopic(ctx, topic) }
+	if err := s.Settle(); err != nil {
+		return err
+	} else if s.Schedule == nil {
+		return deletion()
+	}
+	return s.Schedule.DeleteTopic(ctx, topic, deletion)
+}
 
 // Forget has to come before a message is erased; see draft.Store.Forget.
 func (s *Service) Forget(ids []string) error { return s.drafts.Forget(ids) }
@@ -123,5 +194,5 @@ func (s *Service) Forget(ids []string) error { return s.drafts.Forget(ids) }
 func (s *Service) Close() error {
 	s.stop()
 	s.loop.Wait()
-	return s.drafts.Close()
+	return errors.Join(s.drafts.Close(), s.closeJobs())
 }

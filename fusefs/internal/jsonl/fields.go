@@ -20,6 +20,7 @@ const (
 	fieldProperties
 	fieldBorn
 	fieldQueue
+	fieldDelay
 
 	fieldIgnored field = 0
 )
@@ -53,6 +54,9 @@ func fieldNamed(name []byte) (field, error) {
 	if isOutputField(name) {
 		return fieldIgnored, nil
 	}
+	if string(name) == "deliver_at" { // its look-alikes, such as delivery_at, are often plain data
+		return fieldDelay, nil
+	}
 	for i, names := range keptFields {
 		if string(name) == names[0] {
 			return 1 << i, nil
@@ -67,7 +71,7 @@ func fieldNamed(name []byte) (field, error) {
 // isOutputField reports whether a name is one that reading gives, and that the store sets anew.
 func isOutputField(name []byte) bool {
 	switch string(name) {
-	case "topic", "offset", "commitlog_offset", "size", "id", "stored", "born_host", "store_host", "reconsume_times":
+	case "topic", "offset", "commitlog_offset", "size", "id", "stored", "born_host", "store_host", "reconsume_times", "attempts", "reason":
 		return true
 	}
 	return false

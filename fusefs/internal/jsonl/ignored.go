@@ -20,13 +20,13 @@ var features = []struct {
 	remedy   string
 	prefixes []string
 }{
-	{"the message is visible at once; write it when it is due",
+	{`the message is visible at once; to delay it, use "deliver_at"`,
 		strings.Fields("delay deliverat deliverafter delivertime deliverytime deliverydelay schedule notbefore runat sendat countdown")},
-	{"the message stays until its segment expires; see --retention", strings.Fields("ttl timetolive expir retention")},
+	{"the message stays as long as the others; see the topic's setting retention", strings.Fields("ttl timetolive expir retention")},
 	{"messages come in the order of writing; give urgent ones a topic of their own", strings.Fields("priority")},
-	{`nothing drops duplicates; put the id in "keys", and look it up before you write`,
+	{`to drop duplicates, put the id first in "keys", and give the topic the setting unique-keys`,
 		strings.Fields("dedup idempoten messagededup uniqkey uniquekey")},
-	{"retries are set for the whole mount; see --max-attempts, --retry-delay and --claim-timeout",
+	{"retries are set for a subscription; see its settings max-attempts, retry-delay and claim-timeout",
 		strings.Fields("retry retries maxretries maxattempts backoff visibilitytimeout")},
 	{`choose the queue with "queue", or with the first of "keys"`, strings.Fields("partition shardingkey routingkey messagegroup")},
 }

@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"encoding/base64"
 	"errors"
+	"fmt"
 	"io"
 	"math"
 	"strconv"
@@ -16,6 +17,7 @@ import (
 
 	"mqfs/backend"
 	"mqfs/fusefs/internal/timetext"
+	"mqfs/fusefs/internal/waiting"
 	"mqfs/layout"
 )
 
@@ -28,8 +30,9 @@ const (
 // Line is what a line says. Its slices borrow from the line and from the parser.
 type Line struct {
 	backend.Message
-	Queue    int    // negative if it names none
-	FirstKey []byte // as stored
+	Queue    int            // negative if it names none
+	FirstKey []byte         // as stored
+	Delay    *backend.Delay // nil if it is to join its topic at once
 }
 
 // Parser reads lines. What it returns stays valid until it is released.
@@ -163,6 +166,8 @@ func (p *Parser) member() error {
 		return p.collection('{', '}', `"properties" must be an object of strings, such as {"region":"north"}`, p.property)
 	case fieldBorn:
 		return p.born()
+	case fieldDelay:
+		return p.delay()
 	default:
 		return p.queue()
 	}
@@ -265,7 +270,7 @@ func (p *Parser) property() error {
 	}
 	p.name = layout.AppendEscapedText(p.name[:0], clip(name))
 	switch {
-	case string(name) == layout.PropChecksum || p.absent(): // each record gets its own checksum
+	case string(name) == layout.PropChecksum || string(name) == waiting.PropWaited || p.absent(): // those two are true only of one record
 		_, err := p.decoder.ReadValue()
 		return err
 	case string(name) == layout.PropKeys || string(name) == layout.PropTags:
@@ -296,6 +301,18 @@ func (p *Parser) born() error {
 		}
 	}
 	p.line.Born = born.UnixMilli()
+	return nil
+}
+
+func (p *Parser) delay() error {
+	text, err := p.text(`"deliver_at"`)
+	if err != nil {
+		return err
+	}
+	d, err := timetext.ParseDelay(string(clip(text)), time.Local)
+	if p.line.Delay = &d; err != nil {
+		return fmt.Errorf(`"deliver_at": %w`, err)
+	}
 	return nil
 }
 

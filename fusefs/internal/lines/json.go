@@ -135,22 +135,19 @@ func (j *jsonFormat) parseTail(w *Writer, seal, last bool) error {
 	if err != nil {
 		return err
 	}
-	m, queue, err := b.read(text)
+	m, queue, waits, err := b.read(text)
 	if errors.Is(err, jsonl.ErrBlank) || !last && errors.Is(err, jsonl.ErrCutShort) {
 		return nil
 	}
 	if err != nil {
 		return j.atLine(err)
 	}
-	to := w.to
-	if queue != producer.OwnQueue {
-		if err := w.producer.Pin(&to, queue); err != nil {
-			return err
-		}
-		j.scattered = j.scattered || to.Queue != w.to.Queue
+	to, err := b.destination(queue)
+	if waits != nil {
+		to = *waits
 	}
-	if !seal {
-		return nil
+	if j.scattered = j.scattered || to.Queue != w.to.Queue; err != nil || !seal {
+		return err
 	}
 	if err = j.replaceTail(w, m, to); err == nil {
 		j.reportIgnored(w, b.parser.Ignored)
@@ -207,8 +204,9 @@ type jsonBatch struct {
 	w        *Writer
 	batch    *producer.Batch
 	parser   *jsonl.Parser
-	queues   int // of the topic
-	accepted int // how many of the parser's ignored fields belong to lines that were taken
+	waits    *producer.Destination // where the batch's messages wait, if they are delayed
+	queues   int                   // of the topic
+	accepted int                   // how many of the parser's ignored fields belong to lines that were taken
 }
 
 func (j *jsonFormat) newBatch(w *Writer) (jsonBatch, error) {
@@ -235,7 +233,7 @@ func (b *jsonBatch) add(text []byte) error {
 	if err != nil {
 		return err
 	}
-	m, queue, err := b.read(text)
+	m, queue, waits, err := b.read(text)
 	if err == jsonl.ErrBlank {
 		j.done++
 		return nil
@@ -243,35 +241,72 @@ func (b *jsonBatch) add(text []byte) error {
 	if err != nil {
 		return j.atLine(err)
 	}
-	if len(b.batch.Messages) == producer.MaxBatch {
+	if len(b.batch.Messages) == producer.MaxBatch || !sameQueue(waits, b.waits) {
 		if err := b.send(); err != nil {
 			return err
 		}
 	}
+	b.waits = waits
 	b.batch.Messages, b.batch.Queues = append(b.batch.Messages, m), append(b.batch.Queues, queue)
 	b.accepted = len(b.parser.Ignored)
-	j.scattered = j.scattered || queue != producer.OwnQueue && queue != w.to.QueueIndex
+	j.scattered = j.scattered || waits != nil || queue != producer.OwnQueue && queue != w.to.QueueIndex
 	j.done++
 	return nil
 }
 
-// read returns a line's message, and the index of its queue.
-func (b *jsonBatch) read(text []byte) (m backend.Message, queue int, err error) {
+// read returns a line's message, and the index of its queue. If it is delayed, it is for the own queue of waits instead.
+func (b *jsonBatch) read(text []byte) (m backend.Message, queue int, waits *producer.Destination, err error) {
 	line, err := b.parser.Parse(text)
 	if err != nil {
-		return m, 0, err
+		return m, 0, nil, err
 	}
-	if most := b.w.producer.MaxBody(b.w.to.Queue.Topic, len(line.Properties)); int64(len(line.Body)) > most {
-		return m, 0, backend.Errorf(backend.ErrTooLarge, "its body has %d bytes, past the limit of %d; split it, or raise --max-message-size and --segment-size", len(line.Body), max(most, 0))
+	m, queue = line.Message, b.queueOf(&line)
+	most := b.w.producer.MaxBody(b.w.to.Queue.Topic, len(m.Properties))
+	if line.Delay != nil || b.w.delay != nil {
+		if waits, err = b.delay(&line, queue); err != nil {
+			return m, 0, nil, err
+		}
+		m.Properties, queue, most = waits.Properties, producer.OwnQueue, waits.MaxBody
 	}
+	if int64(len(m.Body)) > most {
+		err = backend.Errorf(backend.ErrTooLarge, "its body has %d bytes, past the limit of %d; split it, or raise --max-message-size and --segment-size", len(m.Body), max(most, 0))
+	}
+	return m, queue, waits, err
+}
+
+func (b *jsonBatch) queueOf(line *jsonl.Line) int {
 	switch j := b.format; {
 	case j.pinned || b.queues <= 1:
 	case j.takesQueues && line.Queue >= 0 && line.Queue < b.queues:
-		return line.Message, line.Queue, nil
+		return line.Queue
 	case len(line.FirstKey) > 0:
-		return line.Message, producer.QueueOfKey(line.FirstKey, b.queues), nil
+		return producer.QueueOfKey(line.FirstKey, b.queues)
 	}
-	return line.Message, producer.OwnQueue, nil
+	return producer.OwnQueue
+}
+
+// destination returns the Writer's, moved to the queue with an index.
+func (b *jsonBatch) destination(queue int) (to producer.Destination, err error) {
+	if to = b.w.to; queue != producer.OwnQueue {
+		err = b.w.producer.Pin(&to, queue)
+	}
+	return to, err
+}
+
+// delay returns where a line waits, with the properties that it has there.
+func (b *jsonBatch) delay(line *jsonl.Line, queue int) (*producer.Destination, error) {
+	if line.Delay != nil && b.w.delay != nil {
+		return nil, backend.Errorf(backend.ErrInvalid, `it has "deliver_at", and the file's name gives a time too; leave the field out, or write to append`)
+	}
+	to, err := b.destination(queue)
+	if to.Properties = line.Properties; err == nil {
+		to, err = b.w.config.Timer.Delay(context.Background(), to, *cmp.Or(line.Delay, b.w.delay))
+	}
+	return &to, err
+}
+
+func sameQueue(a, b *producer.Destination) bool {
+	return a == b || a != nil && b != nil && a.Queue == b.Queue && a.Epoch == b.Epoch
 }
 
 // send appends the batch, if it has any message.
@@ -279,7 +314,7 @@ func (b *jsonBatch) send() error {
 	if len(b.batch.Messages) == 0 {
 		return nil
 	}
-	n, err := b.batch.Send(&b.w.to)
+	n, err := b.batch.Send(cmp.Or(b.waits, &b.w.to))
 	b.w.unsynced = b.w.unsynced || n > 0
 	return err
 }

@@ -11,6 +11,7 @@ import (
 // state is a Writer between two calls, for a successor.
 type state struct {
 	To         producer.Destination
+	Final      *producer.Destination
 	Tail       draft.Snapshot
 	Unfinished bool
 	JSON       *jsonState
@@ -42,7 +43,7 @@ func DraftsInUse(log *handover.Log) (drafts []draft.Snapshot) {
 func (w *Writer) keep() {
 	if w.kept.InUse() {
 		s := state{
-			To: w.to, Tail: w.tail.Snapshot(w.Unfinished()), Unfinished: w.Unfinished(),
+			To: w.to, Final: w.final, Tail: w.tail.Snapshot(w.Unfinished()), Unfinished: w.Unfinished(),
 			Failure: handover.FailureOf(w.err), LastWrite: w.lastWrite,
 		}
 		if j, ok := w.format.(*jsonFormat); ok {
@@ -75,6 +76,7 @@ func (w *Writer) startLine() {
 // resume goes on from the last process's state. Its lines are on disk, as opening a store syncs the log.
 func (w *Writer) resume(s state) {
 	w.to, w.tail, w.err, w.lastWrite = s.To, w.drafts.Resume(s.Tail), s.Failure.Err(), s.LastWrite
+	w.final = s.Final
 	w.unfinished.Store(s.Unfinished)
 	w.producer.SetMetadata(&w.to, w.to.Metadata) // the limit on a body may have changed
 	if j, ok := w.format.(*jsonFormat); ok && s.JSON != nil {

@@ -25,12 +25,19 @@ var errReleased = fmt.Errorf("the writer has been released: %w", fs.ErrClosed)
 type Config struct {
 	Producer *producer.Producer
 	Drafts   *draft.Store
+	Timer    Timer
 	// Async means that a close does not wait for the disk.
 	Async bool
 	// Report is told of failures that no caller can receive.
 	Report func(path string, err error)
 	// Notice is told of what a write asked for and did not get, though it succeeded.
 	Notice func(path, cause, remedy string)
+}
+
+// A Timer holds messages back.
+type Timer interface {
+	// Delay returns the destination of a message that is to reach another after a delay. An age counts from now.
+	Delay(ctx context.Context, to producer.Destination, d backend.Delay) (producer.Destination, error)
 }
 
 // Writer is one open of a file that takes lines. Its methods may run
@@ -45,9 +52,11 @@ type Writer struct {
 	mu       sync.Mutex
 	format   format
 	to       producer.Destination
-	tail     *draft.Draft // the unfinished line, which may be empty
-	unsynced bool         // lines were stored since this writer last waited for the disk
-	err      error        // why all further writes are refused
+	delay    *backend.Delay        // of every line, or nil
+	final    *producer.Destination // if plain lines are delayed, where they are bound for; to is then where they wait
+	tail     *draft.Draft          // the unfinished line, which may be empty
+	unsynced bool                  // lines were stored since this writer last waited for the disk
+	err      error                 // why all further writes are refused
 
 	// These are for a successor.
 	kept      handover.Slot[state]
@@ -78,19 +87,41 @@ func (c *Config) open(ctx context.Context, t producer.Target, f format) (*Writer
 	if err := c.Producer.AddWriter(); err != nil {
 		return nil, err
 	}
-	w := &Writer{config: c, producer: c.Producer, drafts: c.Drafts, format: f, kept: states.Of(ctx), receipt: producer.NewReceipt(ctx)}
+	w := &Writer{config: c, producer: c.Producer, drafts: c.Drafts, format: f, delay: t.Delay, kept: states.Of(ctx), receipt: producer.NewReceipt(ctx)}
 	if s, ok := w.kept.Get(); ok {
 		w.resume(s)
 		return w, nil
 	}
-	to, err := c.Producer.Resolve(ctx, t)
-	if err != nil {
+	if err := w.resolve(ctx, t); err != nil {
 		c.Producer.RemoveWriter()
 		return nil, err
 	}
-	w.to, w.tail = to, c.Drafts.New()
+	w.tail = c.Drafts.New()
 	w.keep()
 	return w, nil
+}
+
+func (w *Writer) resolve(ctx context.Context, t producer.Target) (err error) {
+	if w.to, err = w.producer.Resolve(ctx, t); err != nil || w.delay == nil {
+		return err
+	}
+	waits, err := w.config.Timer.Delay(ctx, w.to, *w.delay)
+	if _, plain := w.format.(plainFormat); plain {
+		w.to, w.final = waits, new(w.to)
+	}
+	return err
+}
+
+// renewDelay has the age of delayed plain lines count from this write.
+func (w *Writer) renewDelay(ctx context.Context) error {
+	if w.final == nil {
+		return nil
+	}
+	waits, err := w.config.Timer.Delay(ctx, *w.final, *w.delay)
+	if err == nil {
+		w.to = waits
+	}
+	return err
 }
 
 // Write stores the lines that p completes, and keeps the rest for later.
@@ -110,6 +141,9 @@ func (w *Writer) Write(ctx context.Context, p []byte) error {
 	}
 	end := bytes.LastIndexByte(p, '\n') + 1
 	err := w.receipt.Begin(request)
+	if err == nil {
+		err = w.renewDelay(ctx)
+	}
 	if err == nil {
 		w.to.SetReceipt(w.receipt)
 		err = w.format.write(w, p[:end], p[end:])

@@ -16,9 +16,9 @@ const (
 	// IDLength is the length of a message's id, which is that of RocketMQ's own UNIQ_KEY.
 	IDLength = 32
 	// MaxProperties is the most bytes of properties that leave room for an id.
-	MaxProperties = layout.MaxProperties - idSize
-	// idSize is what an id adds to the properties, with both separators.
-	idSize = len(layout.PropUniqueKey) + IDLength + 2
+	MaxProperties = layout.MaxProperties - IDSize
+	// IDSize is what an id adds to the properties, with both separators.
+	IDSize = len(layout.PropUniqueKey) + IDLength + 2
 	// maxRoundRobin bounds the topics whose next queue is remembered, since nothing reports the deleted ones.
 	maxRoundRobin = 100_000
 	// avoidFor is how long a writer keeps away from a broker that has refused it.
@@ -35,6 +35,8 @@ type Target struct {
 	Key, Tag string // as typed
 	// Unordered means that no order depends on the key's queue, so that the messages may fail over to another.
 	Unordered bool
+	// Delay, if set, is when the messages are to join the topic. Only a writer of lines heeds it.
+	Delay *backend.Delay
 }
 
 // Metadata is what a message carries besides its body.
@@ -85,7 +87,7 @@ func (to *Destination) Message(body []byte, id string) backend.Message {
 
 // SetMetadata gives a destination its metadata, and the MaxBody that follows from it.
 func (p *Producer) SetMetadata(to *Destination, m Metadata) {
-	to.Metadata, to.MaxBody = m, p.MaxBody(to.Queue.Topic, len(m.Properties)+idSize)
+	to.Metadata, to.MaxBody = m, p.MaxBody(to.Queue.Topic, len(m.Properties)+IDSize)
 }
 
 // Resolve picks a target's queue, and refuses what a write to it would refuse.

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"mqfs/backend"
+	"mqfs/fusefs/internal/unique"
 	"mqfs/layout"
 )
 
@@ -23,6 +24,9 @@ const MaxWriters = 10_000
 
 // Producer sends to one back end. Its methods may run concurrently.
 type Producer struct {
+	// Unique, if set, drops the messages that their topic's unique-keys does not let in. It must be set before the first send.
+	Unique *unique.Filter
+
 	backend backend.Backend
 	// ctx is never cancelled. A program may repeat an interrupted write,
 	// and never repeats a close, so both must run to their end.

@@ -25,6 +25,8 @@ type receipt struct {
 	Stored  int
 	Sending bool
 	Ends    []queueEnd // while Sending, of the queues in question; a cluster's would tell nothing, as others write them too
+	// Duplicates are, while Sending, the positions of the messages that are dropped. They count as stored.
+	Duplicates []int
 }
 
 type queueEnd struct {
@@ -66,12 +68,13 @@ func (p *Producer) Inherit(log *handover.Log) {
 		if len(r.Ends) == 0 {
 			continue
 		}
+		var stored int
 		for _, end := range r.Ends {
 			if info, err := p.backend.Queue(p.ctx, end.Queue); err == nil { // otherwise the write fails anyway
-				r.Stored += int(max(info.Next-end.Next, 0))
+				stored += int(max(info.Next-end.Next, 0))
 			}
 		}
-		table.Put(handle, receipt{Request: r.Request, Stored: r.Stored})
+		table.Put(handle, receipt{Request: r.Request, Stored: r.Stored + withDuplicates(stored, r.Duplicates)})
 	}
 }
 
@@ -95,13 +98,28 @@ func (p *Producer) append(to *Destination, msgs []backend.Message, indexes []int
 		msgs, indexes = msgs[skipped:], indexes[min(skipped, len(indexes)):]
 	}
 	defer p.LockTopic(to.Queue.Topic)()
+	check, err := p.check(to, msgs)
+	if err != nil {
+		return skipped, err
+	}
+	var duplicates []int
+	if check != nil {
+		duplicates = check.Duplicates
+		msgs, indexes = without(msgs, duplicates), without(indexes, duplicates)
+	}
 	if r != nil {
-		r.slot.Put(receipt{Request: r.Request, Stored: r.Stored, Sending: true, Ends: p.ends(to, indexes)})
+		r.slot.Put(receipt{Request: r.Request, Stored: r.Stored, Sending: true, Ends: p.ends(to, indexes), Duplicates: duplicates})
 	}
 	if len(indexes) == 0 {
 		n, err = p.backend.Append(p.contextFor(to), to.Queue, to.Epoch, msgs)
 	} else {
 		n, err = p.backend.Scatter(p.contextFor(to), to.Queue.Topic, to.Epoch, msgs, indexes)
+	}
+	if stored := n; check != nil {
+		if stored > 0 || err == nil {
+			n = withDuplicates(stored, duplicates)
+		}
+		check.End(p.ctx, n, stored)
 	}
 	if r != nil {
 		r.Stored += n

@@ -16,13 +16,14 @@ import (
 
 // The settings that a store keeps in a topic's backend.Policy.
 const (
-	Retention = "retention"
-	MaxBytes  = "max-bytes"
-	Keep      = "keep"
+	Retention  = "retention"
+	MaxBytes   = "max-bytes"
+	Keep       = "keep"
+	UniqueKeys = "unique-keys"
 )
 
 // PolicyNames lists them.
-func PolicyNames() []string { return []string{Retention, MaxBytes, Keep} }
+func PolicyNames() []string { return []string{Retention, MaxBytes, Keep, UniqueKeys} }
 
 // IsPolicy reports whether a name is one of the PolicyNames.
 func IsPolicy(name string) bool { return slices.Contains(PolicyNames(), name) }
@@ -58,8 +59,10 @@ func (p Policies) Saved(scope Scope, name string) string {
 		return "unacknowledged"
 	case name == Keep:
 		return "all"
-	case name == MaxBytes && own.MaxBytes == 0:
+	case name == MaxBytes && own.MaxBytes == 0, name == UniqueKeys && own.UniqueKeys == 0:
 		return "off"
+	case name == UniqueKeys:
+		return age.Format(own.UniqueKeys)
 	case name == MaxBytes:
 		return bytesize.Format(own.MaxBytes)
 	case own.Retention == 0:
@@ -104,6 +107,11 @@ func parsePolicy(name string, file []byte) (change func(*backend.Policy), _ erro
 	case MaxBytes:
 		value.MaxBytes, err = parseMaxBytes(text)
 		change = func(p *backend.Policy) { p.MaxBytes = value.MaxBytes }
+	case UniqueKeys:
+		if !isWord(text, Default, "off", "none") {
+			value.UniqueKeys, err = parseAge(text, "off")
+		}
+		change = func(p *backend.Policy) { p.UniqueKeys = value.UniqueKeys }
 	default:
 		if value.DropAcknowledged = isWord(text, "unacknowledged"); !value.DropAcknowledged && !isWord(text, "all", Default) {
 			err = errors.New("give all, or unacknowledged to delete what every group has acknowledged")
@@ -117,22 +125,26 @@ func isWord(text string, words ...string) bool {
 	return slices.ContainsFunc(words, func(w string) bool { return strings.EqualFold(text, w) })
 }
 
-var (
-	months = regexp.MustCompile(`[0-9.]M($|[^S])`)
-	// doubtfulSize matches two lines, a bare number with a dot, and a dot that may part thousands.
-	doubtfulSize = regexp.MustCompile(`[\r\n]|^[0-9]*\.[0-9]*\s*[bB]?$|\.[0-9]{3}\s*[a-zA-Z]`)
-)
+// doubtfulSize matches two lines, a bare number with a dot, and a dot that may part thousands.
+var doubtfulSize = regexp.MustCompile(`[\r\n]|^[0-9]*\.[0-9]*\s*[bB]?$|\.[0-9]{3}\s*[a-zA-Z]`)
 
 func parseRetention(text string) (time.Duration, error) {
-	switch d, ok := age.Parse(text); {
+	switch {
 	case isWord(text, Default):
 		return 0, nil
 	case isWord(text, "forever"):
 		return backend.Forever, nil
-	case months.MatchString(text):
+	}
+	return parseAge(text, "forever")
+}
+
+// parseAge's error offers the setting's other value.
+func parseAge(text, other string) (time.Duration, error) {
+	switch d, ok := age.Parse(text); {
+	case age.MayMeanMonths(text):
 		return 0, errors.New("a capital M could mean months or minutes; give days, as in 30d, or minutes with a small m")
 	case !ok || d <= 0:
-		return 0, errors.New("give an age above 0 with its unit, such as 90m, 72h or 30d, or forever")
+		return 0, errors.New("give an age above 0 with its unit, such as 90m, 72h or 30d, or " + other)
 	default:
 		return d, nil
 	}

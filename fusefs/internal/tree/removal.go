@@ -46,7 +46,7 @@ func (d *deleter) removeTopic(ctx context.Context, _ Caller, n *Node) error {
 			}
 		}
 		defer d.removals.end(topic)
-		if err := d.delete(func() error { return d.backend.DeleteTopic(ctx, topic) }); err != nil {
+		if err := d.ingest.DeleteTopic(ctx, topic); err != nil {
 			return err
 		}
 		d.groups.ForgetTopic(ctx, topic)
@@ -77,17 +77,15 @@ func (d *deleter) purgeQueue(ctx context.Context, _ Caller, n *Node) error {
 
 // beginRemoval is rm of a topic's append. Like that of any other fixed name, it changes nothing that shows.
 func (d *deleter) beginRemoval(_ context.Context, _ Caller, n *Node) error {
-	if d.backend.Capabilities().Purge == nil {
-		d.removals.begin(n.Queue.Topic)
-	}
+	d.removals.begin(n.Queue.Topic)
 	return nil
 }
 
 // removalTimeout is the longest that rm -r of a topic may take between two queues.
 const removalTimeout = time.Minute
 
-// removals follows rm -r through the topics of a back end that can delete only whole topics. rm -r must
-// be let past each queue's messages first. It shows its intent by removing the topic's append, which is listed first.
+// removals follows rm -r through a topic. It must be let past each queue's messages where only whole topics can be deleted,
+// and past a scheduled/ that has more than it lists. It shows its intent by removing the topic's append, which is listed first.
 type removals struct {
 	mu     sync.Mutex
 	topics map[string]*removal
@@ -114,6 +112,18 @@ func (rs *removals) end(topic string) {
 	rs.mu.Lock()
 	defer rs.mu.Unlock()
 	delete(rs.topics, topic)
+}
+
+// prolong reports whether a topic is being removed, and if so gives that more time.
+func (rs *removals) prolong(topic string) bool {
+	rs.mu.Lock()
+	defer rs.mu.Unlock()
+	r := rs.topics[topic]
+	if r.expired() {
+		return false
+	}
+	r.active = time.Now()
+	return true
 }
 
 // discard lets the messages that a queue has now go with its topic. It fails unless the topic is being removed.

@@ -12,6 +12,7 @@ import (
 	"mqfs/fusefs/internal/monitor"
 	"mqfs/fusefs/internal/refusal"
 	"mqfs/fusefs/internal/settings"
+	"mqfs/fusefs/internal/unique"
 )
 
 const (
@@ -28,6 +29,7 @@ type settingsDirs struct {
 	policies settings.Policies
 	groups   *group.Service
 	inboxes  *inbox.Set
+	unique   *unique.Filter
 	errors   *monitor.ErrorLog
 }
 
@@ -83,11 +85,14 @@ func (a settingsDirs) text(n *Node) []byte {
 }
 
 func (a settingsDirs) checkOffered(n *Node) error {
-	if settings.IsPolicy(n.Name) && a.backend.Capabilities().Policies == nil {
-		return refusal.New(syscall.ENOTSUP, "the brokers of a cluster delete by their own settings, which are alike for all topics",
-			"set fileReservedTime in each broker's broker.conf")
+	switch {
+	case !settings.IsPolicy(n.Name) || a.backend.Capabilities().Policies != nil:
+		return nil
+	case n.Name == settings.UniqueKeys:
+		return refusal.New(syscall.ENOTSUP, "a broker stores whatever its producers send, and a mount cannot stop the others", "have consumers skip the keys that they have seen, or use a store")
 	}
-	return nil
+	return refusal.New(syscall.ENOTSUP, "the brokers of a cluster delete by their own settings, which are alike for all topics",
+		"set fileReservedTime in each broker's broker.conf")
 }
 
 // isFinal reports whether a setting does what cannot be undone, so that no part of a value may come into force.
@@ -169,6 +174,7 @@ func (a settingsDirs) set(ctx context.Context, n *Node, file []byte) error {
 	}
 	if settings.IsPolicy(n.Name) {
 		defer a.groups.Consumption.Note(n.Queue.Topic)
+		defer a.unique.Note(n.Queue.Topic)
 		return a.policies.Set(ctx, n.settingsScope(), n.Name, file)
 	}
 	if err := a.store.Set(n.settingsScope(), n.Name, file); err != nil {

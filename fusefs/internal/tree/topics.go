@@ -33,7 +33,11 @@ func (a topics) rows() table {
 	}
 	topic := row{
 		mode: modeDir, cache: cache, hint: hintDrop, remove: a.deleter.removeTopic, grows: "messages", stat: a.modes.stat, setAttr: a.modes.setAttr,
-		fixed: slices.Concat(fixed("topic/", "append", "messages"), fixed("", "inbox", "at"), fixed("topic/", "keys", "tags", "status", "queues", "settings")),
+		// rm -r has to clear scheduled/ before the queues, or a message could join them afterwards.
+		fixed: slices.Concat(fixed("topic/", "append", "messages"), fixed("", "inbox", "at"), fixed("topic/", "after", "scheduled", "keys", "tags", "status", "queues", "settings")),
+	}
+	if can.Policies == nil { // there it only says why it cannot be used, which must not fail a walk of the tree
+		topic.fixed, topic.unlisted = slices.DeleteFunc(topic.fixed, func(c Child) bool { return c.kind == kindScheduled }), fixed("topic/", "scheduled")
 	}
 	// Only the name outside json/ is cached, so only a removal inside has another name to invalidate.
 	jsonTopic := topic
@@ -74,10 +78,13 @@ type topicDirs struct{ backend backend.Reader }
 
 func (d topicDirs) listTopics(ctx context.Context, dir *Node) ([]Child, error) {
 	names, err := d.backend.Topics(ctx)
-	return dir.children(names), err
+	return dir.children(slices.DeleteFunc(slices.Clone(names), d.backend.Capabilities().HoldsWaiting)), err
 }
 
 func (d topicDirs) lookupTopic(ctx context.Context, _, n *Node) error {
+	if d.backend.Capabilities().HoldsWaiting(n.Name) {
+		return backend.ErrNotFound
+	}
 	first, err := d.backend.QueueAt(ctx, n.Name, 0)
 	n.Queue.Topic, n.Epoch = n.Name, first.Epoch
 	return err
@@ -121,6 +128,9 @@ func (a topics) makeTopic(ctx context.Context, call Call, _ *Node, name string) 
 	if err := layout.CheckTopic(name); err != nil {
 		return badName(err, layout.MaxTopicName)
 	}
+	if backend.IsWaitingTopic(name) && a.backend.Capabilities().Policies != nil {
+		return refusal.New(syscall.EINVAL, "such a name is kept for a topic's delayed messages", "choose one that starts differently")
+	}
 	return a.modes.create(ctx, call, name, func() error { return a.backend.EnsureTopic(ctx, name, a.newQueues) })
 }
 
@@ -159,7 +169,7 @@ func (a topics) selectMessages(n *Node) (view.Selection, view.Rendering, error) 
 
 // writeLines returns the write of a file in which each line is a message.
 func writeLines(c *lines.Config) func(context.Context, *Node) (Writer, error) {
-	return func(ctx context.Context, n *Node) (Writer, error) {
+	return func(ctx context.Context, n *Node) (_ Writer, err error) {
 		target := producer.Target{Path: n.Path, Topic: n.Queue.Topic}
 		switch {
 		case n.OneQueue:
@@ -168,6 +178,10 @@ func writeLines(c *lines.Config) func(context.Context, *Node) (Writer, error) {
 			target.Key = n.Name
 		case n.Kind == "topic/tag":
 			target.Tag = n.Name
+		case n.Kind == kindDelay:
+			if target.Delay, err = n.delay(); err != nil {
+				return nil, err
+			}
 		}
 		open := c.Open
 		if n.JSON {

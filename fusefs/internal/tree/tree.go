@@ -20,6 +20,7 @@ import (
 	"mqfs/fusefs/internal/monitor"
 	"mqfs/fusefs/internal/outbox"
 	"mqfs/fusefs/internal/rights"
+	"mqfs/fusefs/internal/schedule"
 	"mqfs/fusefs/internal/settings"
 )
 
@@ -34,18 +35,19 @@ const (
 
 // Config is what the rows act on.
 type Config struct {
-	Backend  backend.Backend
-	Ingest   *ingest.Service // not needed if the back end is read-only
-	Eraser   *erase.Eraser   // nil if the back end cannot erase
-	Groups   *group.Service
-	Outboxes *outbox.Service
-	Settings *settings.Store
-	Rights   *rights.Store
-	Monitor  *monitor.Monitor
-	Owner    Owner
-	Sizing   Sizing
-	Readme   []byte
-	Queues   int // of a new topic; 0 is 1
+	Backend   backend.Backend
+	Ingest    *ingest.Service // not needed if the back end is read-only
+	Eraser    *erase.Eraser   // nil if the back end cannot erase
+	Scheduled schedule.Lister // nil if the back end has a timer of its own
+	Groups    *group.Service
+	Outboxes  *outbox.Service
+	Settings  *settings.Store
+	Rights    *rights.Store
+	Monitor   *monitor.Monitor
+	Owner     Owner
+	Sizing    Sizing
+	Readme    []byte
+	Queues    int // of a new topic; 0 is 1
 }
 
 // Tree is the names of one mount. Its methods may run concurrently.
@@ -74,9 +76,10 @@ func New(c Config) *Tree {
 		topics{b, writes.Lines, deleter, topicModes{t.Policy, b}, max(c.Queues, 1)}.rows(),
 		ranges{b, c.Monitor.Errors, eraseByID(b, c.Eraser)}.rows(),
 		labels{b, writes.Lines}.rows(),
+		delays{b, writes.Lines, c.Scheduled, writes.Schedule, &deleter.removals}.rows(),
 		inboxes{writes.Inboxes, t.Policy}.rows(t.ReadOnly != nil),
 		groups{b, c.Groups, extras, wipes}.rows(),
-		settingsDirs{b, c.Settings, settings.NewPolicies(can), c.Groups, writes.Inboxes, c.Monitor.Errors}.rows(),
+		settingsDirs{b, c.Settings, settings.NewPolicies(can), c.Groups, writes.Inboxes, writes.Unique, c.Monitor.Errors}.rows(),
 		pending.rows(),
 		outboxes{pending, c.Outboxes, c.Owner}.rows(),
 	}

@@ -1,0 +1,42 @@
+// Package scan reads the keys and properties of many messages, for the parts that derive something from the log.
+package scan
+
+import (
+	"context"
+	"errors"
+
+	"mqfs/backend"
+)
+
+// Span visits the messages of a span until visit returns false, and moves From past those that it has visited.
+// It leaves out long bodies, and passes over what is deleted meanwhile. damaged, if set, is told of each message that it cannot read.
+func Span(ctx context.Context, b backend.Reader, span *backend.Span, visit func(backend.Item) bool, damaged func(*backend.CorruptionError)) error {
+	batch := backend.Batch{SkipBodies: true}
+	for span.From < span.To {
+		next, err := b.Read(ctx, *span, &batch)
+		if damage, ok := errors.AsType[*backend.CorruptionError](err); ok {
+			if damage.Message = max(span.From, damage.Message); damaged != nil {
+				damaged(damage)
+			}
+			span.From = damage.Message + 1
+			continue
+		}
+		if errors.Is(err, backend.ErrGone) {
+			if info, err := b.Queue(ctx, span.Queue); err == nil && info.Epoch == span.Epoch && info.First > span.From {
+				span.From = min(info.First, span.To)
+				continue
+			}
+		}
+		if err != nil || next == span.From {
+			return err
+		}
+		for _, item := range batch.Items {
+			if !visit(item) {
+				span.From = item.QueueOffset() + 1
+				return nil
+			}
+		}
+		span.From = next
+	}
+	return nil
+}

@@ -1,0 +1,36 @@
+package schedule
+
+import (
+	"context"
+	"errors"
+
+	"mqfs/backend"
+	"mqfs/fusefs/internal/waiting"
+	"mqfs/layout"
+)
+
+// Erase erases any message of the store. One that waits is cancelled, and one that has waited takes its waiting record with it.
+func (s *Schedule) Erase(ctx context.Context, r layout.Record) error {
+	erase := func(id layout.ID) error {
+		if err := s.config.BeforeDrop(); err != nil {
+			return err
+		}
+		return s.can.Deleter.Erase(ctx, id)
+	}
+	topic := string(r.Topic())
+	if s.can.HoldsWaiting(topic) {
+		return s.withhold(ctx, describe(r).Place, func(bool) error { return erase(r.ID()) })
+	}
+	if m, ok := waiting.MarkOf(r.Properties()); ok {
+		q := backend.Queue{Topic: backend.WaitingTopic(topic), ID: m.Queue}
+		batch := backend.Batch{SkipBodies: true}
+		_, err := s.config.Backend.Read(ctx, backend.Span{Queue: q, Epoch: m.Epoch, From: m.Offset, To: m.Offset + 1}, &batch)
+		if err == nil && len(batch.Items) > 0 {
+			err = erase(batch.Items[0].ID()) // first, as afterwards nothing would lead to it
+		}
+		if err != nil && !errors.Is(err, backend.ErrNotFound) && !errors.Is(err, backend.ErrGone) {
+			return err
+		}
+	}
+	return erase(r.ID())
+}
