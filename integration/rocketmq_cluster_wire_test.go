@@ -20,7 +20,10 @@ import (
 )
 
 // backEnd opens the cluster without a mount, writable and over TLS.
-func (c *testCluster) backEnd() *cluster.Cluster {
+func (c *testCluster) backEnd() *cluster.Cluster { return c.backEndAs("operator") }
+
+// backEndAs is backEnd with the credentials of a user, if the cluster has ACL.
+func (c *testCluster) backEndAs(user string) *cluster.Cluster {
 	authority, err := os.ReadFile(c.file("tls/ca.pem"))
 	c.check(err)
 	o := cluster.Options{
@@ -28,7 +31,7 @@ func (c *testCluster) backEnd() *cluster.Cluster {
 	}
 	o.TLS.RootCAs.AppendCertsFromPEM(authority)
 	if c.shared.guarded {
-		o.AccessKey, o.SecretKey = "operator", c.secretOf("operator")
+		o.AccessKey, o.SecretKey = c.credential(user, "accessKey"), c.credential(user, "secretKey")
 	}
 	b, err := cluster.Open(c.t.Context(), o)
 	c.check(err)
@@ -36,8 +39,8 @@ func (c *testCluster) backEnd() *cluster.Cluster {
 	return b
 }
 
-func (c *testCluster) secretOf(user string) string {
-	return strings.TrimSpace(c.s.bash(`sed -n s/^secretKey=//p "$1"`, c.file(user+".credentials")))
+func (c *testCluster) credential(user, name string) string {
+	return strings.TrimSpace(c.s.bash(`sed -n "s/^$2=//p" "$1"`, c.file(user+".credentials"), name))
 }
 
 func TestClusterTakesEveryKindOfMessage(t *testing.T)         { eachCluster(t, sendEveryKind) }
@@ -182,7 +185,7 @@ func TestClusterMountRefusesClearly(t *testing.T) {
 			t.Errorf("the topic has %q", got)
 		}
 		s.unmount("operator")
-		for _, secret := range []string{c.secretOf("operator"), c.secretOf("reader"), "not-the-secret"} {
+		for _, secret := range []string{c.credential("operator", "secretKey"), c.credential("reader", "secretKey"), "not-the-secret"} {
 			if strings.Contains(shown, secret) {
 				t.Errorf("a secret is shown in:\n%s", shown)
 			}
