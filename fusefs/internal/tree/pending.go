@@ -35,6 +35,10 @@ type pending struct {
 	wipes   *wipes
 }
 
+func newPending(b backend.Reader, s *group.Service, ws *wipes) pending {
+	return pending{b, s, ws}
+}
+
 func (a pending) rows() table {
 	list, read := inSubscription(a.service, listMessages), inSubscription(a.service, a.read)
 	listed := inSubscription(a.service, func(ctx context.Context, sub *group.Subscription, dir *Node) (time.Time, error) {

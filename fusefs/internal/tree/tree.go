@@ -66,7 +66,7 @@ func New(c Config) *Tree {
 	t := &Tree{Policy: Policy{c.Owner, c.Rights, b.ReadOnly()}, reader: b, writer: b, networked: can.Networked, mounted: time.Now()}
 	writes := cmp.Or(c.Ingest, new(ingest.Service)) // Authorize keeps a read-only tree from using its parts
 	extras, wipes := extras{c.Settings, c.Outboxes}, newWipes(c.Sizing.Handover)
-	pending := pending{b, c.Groups, wipes}
+	pending := newPending(b, c.Groups, wipes)
 	deleter := &deleter{backend: b, ingest: c.Ingest, groups: c.Groups, extras: extras}
 
 	messages := fixed("", "topics", "keys", "ids", "groups")
