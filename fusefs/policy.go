@@ -17,5 +17,8 @@ func defaultSettings(o Options) settings.Values {
 
 func (s *services) claimPolicy(name, topic string, epoch backend.Epoch) group.Policy {
 	v := s.Settings.Values(settings.Scope{Group: name, Topic: topic, Epoch: epoch})
-	return group.Policy{ClaimTimeout: v.ClaimTimeout, MaxAttempts: v.MaxAttempts, RetryDelay: v.RetryDelays[0], LaterDelays: v.RetryDelays[1:]}
+	return group.Policy{
+		ClaimTimeout: v.ClaimTimeout, MaxAttempts: v.MaxAttempts, RetryDelay: v.RetryDelays[0], LaterDelays: v.RetryDelays[1:],
+		CountReads: v.CountReads, Tags: v.Tags,
+	}
 }

@@ -116,13 +116,14 @@ func (r *Reader) readOnce(v *queuetable.View, span backend.Span, b *backend.Batc
 	if err := v.ReadEntries(s.entries, span.From); err != nil {
 		return span.From, err
 	}
-	if e := layout.ParseEntry(s.entries); skipsBody(b, e.Size) && r.plausible(v, e) {
+	codes := tagCodes(span.Tags)
+	if e := layout.ParseEntry(s.entries); skipsBody(b, e.Size) && r.plausible(v, e) && !passesOver(e, codes) {
 		if record, body, ok := r.readWithoutBody(e, b, s); ok && v.Lists(record, span.From) && !record.Placeholder() {
 			b.Items, b.Skipped = append(b.Items, backend.Item{Record: record, Code: e.TagCode}), body
 			return span.From + 1, nil
 		}
 	}
-	count, base, size, err := r.pick(v, span, b, s)
+	count, base, size, err := r.pick(v, span.From, codes, b, s)
 	if err == nil {
 		err = b.Reserve(size)
 	}
@@ -153,28 +154,27 @@ func (r *Reader) readOnce(v *queuetable.View, span backend.Span, b *backend.Batc
 
 // pick chooses which entries to read. Their records take size bytes, all in the segment at base.
 // count says how many entries it has chosen or passed over.
-func (r *Reader) pick(v *queuetable.View, span backend.Span, b *backend.Batch, s *scratch) (count int, base layout.LogOffset, size int, err error) {
+func (r *Reader) pick(v *queuetable.View, from layout.QueueOffset, codes []int64, b *backend.Batch, s *scratch) (count int, base layout.LogOffset, size int, err error) {
 	s.picked, s.pieces = s.picked[:0], s.pieces[:0]
 	var limit layout.LogOffset
-	codes := make([]int64, 0, 4)
-	for _, tag := range span.Tags {
-		codes = append(codes, layout.TagCode([]byte(tag)))
-	}
 	for raw := s.entries; len(raw) > 0; raw, count = raw[layout.EntrySize:], count+1 {
 		e := layout.ParseEntry(raw)
-		if len(codes) > 0 && e.Valid() && otherTag(e.TagCode, codes) {
+		if passesOver(e, codes) {
 			continue
+		}
+		if count > 0 && skipsBody(b, e.Size) { // the next call reads it without its body
+			break
 		}
 		if size == 0 {
 			if ok, err := r.worthReading(v, e, b.Capacity()); !ok {
 				if count == 0 && err == nil {
-					err = r.damagedEntry(v, span.From, e)
+					err = r.damagedEntry(v, from, e)
 				}
 				return count, base, size, err
 			}
 			base, limit = r.files.Log.Base(e.LogOffset), min(r.files.Log.SegmentEnd(e.LogOffset), v.LogEnd)
 		} else if e.Size < layout.RecordOverhead || e.LogOffset < base || e.LogOffset >= limit || e.End() > limit ||
-			size+int(e.Size) > b.Capacity() || skipsBody(b, e.Size) {
+			size+int(e.Size) > b.Capacity() {
 			break
 		}
 		at, n := int64(e.LogOffset-base), len(s.pieces)
@@ -204,6 +204,17 @@ func (r *Reader) worthReading(v *queuetable.View, e layout.Entry, capacity int) 
 	err := r.files.Log.ReadAt(prefix[:], e.LogOffset)
 	size, _ := layout.Prefix(prefix[:])
 	return err == nil && size == e.Size, err
+}
+
+func tagCodes(tags []string) (codes []int64) {
+	for _, tag := range tags {
+		codes = append(codes, layout.TagCode([]byte(tag)))
+	}
+	return codes
+}
+
+func passesOver(e layout.Entry, wanted []int64) bool {
+	return len(wanted) > 0 && e.Valid() && otherTag(e.TagCode, wanted)
 }
 
 // otherTag reports whether a tag code rules out the wanted ones. Entries have no

@@ -77,7 +77,7 @@ func (a *Arrivals) list(ctx context.Context) (sub *Subscription, listed []queueS
 		return nil, nil, due, err
 	}
 	p := sub.progress
-	err = p.withQueues(ctx, func(infos []backend.QueueInfo) error {
+	err = p.withListed(ctx, func(infos []backend.QueueInfo) error {
 		due = p.claims.nextRetry()
 		listed = new(lister).choose(p.queues, infos)
 		return nil

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"mqfs/backend"
+	"mqfs/fusefs/internal/group/deadletter"
 	"mqfs/fusefs/internal/handover"
 	"mqfs/layout"
 )
@@ -39,10 +40,12 @@ func (c *claim) pause() {
 
 // A claimTable holds a subscription's claims, and applies its Policy to them. progress.mu guards it.
 type claimTable struct {
-	policy   Policy
-	now      func() time.Time
+	policy Policy
+	clock
 	wake     func(*queue, span) // tells those who wait that a message is pending or, with no span, will be
 	schedule func()             // asks for a step
+	unsaved  func(*queue)       // has the next step make a row durable
+	report   func(error)
 	kept     *handover.Table[claimKey, claimState]
 
 	changes int64 // to named
@@ -128,16 +131,16 @@ func (t *claimTable) remove(c *claim) {
 // release ends a claim, and makes its message pending.
 func (t *claimTable) release(c *claim) {
 	t.remove(c)
-	c.queue.notPending.remove(one(c.offset))
+	c.queue.release(one(c.offset))
 	t.wake(c.queue, one(c.offset))
 }
 
 // isExhausted reports whether a message is to have no further attempt.
 func (t *claimTable) isExhausted(q *queue, offset layout.QueueOffset) bool {
-	return q.attempts[offset].Attempts >= t.policy.MaxAttempts || q.hasDeadLetter(offset)
+	return q.attemptsAt(offset) >= t.policy.MaxAttempts || q.hasDeadLetter(offset)
 }
 
-// fail ends an attempt that did not succeed.
+// fail has a message wait for its next attempt, or to become a dead letter.
 func (t *claimTable) fail(c *claim, at time.Time) {
 	t.rename(c, "")
 	if t.isExhausted(c.queue, c.offset) {
@@ -164,11 +167,11 @@ func (t *claimTable) expire() {
 	}
 	now := t.now()
 	for c := range overdue(&t.working, t.policy.ClaimTimeout, now) {
-		t.fail(c, c.since.Add(t.policy.ClaimTimeout))
+		t.endAttempt(c, deadletter.TimedOut, c.since.Add(t.policy.ClaimTimeout))
 	}
 	for n, l := range t.delayed {
 		for c := range overdue(l, t.policy.delayAfter(n), now) {
-			t.release(c)
+			t.endDelay(c)
 		}
 	}
 }
@@ -187,7 +190,7 @@ func (t *claimTable) setPolicy(policy Policy) {
 	t.policy = policy
 	now := t.now()
 	for c := range overdue(&t.working, policy.ClaimTimeout, now) {
-		t.fail(c, now) // not at its new deadline, which may lie before those that have failed already
+		t.endAttempt(c, deadletter.TimedOut, now) // not at its new deadline, which may lie before those that have failed already
 	}
 	for _, l := range t.delayed {
 		for e := l.Front(); e != nil; {

@@ -4,11 +4,16 @@ import (
 	"io/fs"
 	"testing"
 	"time"
+
+	"mqfs/fusefs/internal/steady"
 )
 
 func TestAClaimTimesOutIsDelayedAndRunsOut(t *testing.T) {
 	now, wakes, steps := time.Unix(0, 0), 0, 0
-	table := claimTable{policy: policy, now: func() time.Time { return now }, wake: func(*queue, span) { wakes++ }, schedule: func() { steps++ }}
+	table := claimTable{
+		policy: policy, clock: clock{func() time.Time { return now }, steady.Machine},
+		wake: func(*queue, span) { wakes++ }, schedule: func() { steps++ }, unsaved: func(*queue) {},
+	}
 	q := &queue{queueRows: queueRows{table: noTable{}}}
 	after := func(d time.Duration) {
 		now = now.Add(d)
@@ -40,7 +45,7 @@ func TestAClaimTimesOutIsDelayedAndRunsOut(t *testing.T) {
 
 func TestAPausedClaimDoesNotTimeOut(t *testing.T) {
 	now := time.Unix(0, 0)
-	table := claimTable{policy: policy, now: func() time.Time { return now }, schedule: func() {}}
+	table := claimTable{policy: policy, clock: clock{now: func() time.Time { return now }}, schedule: func() {}}
 	c := table.add(&queue{}, 0)
 	table.rename(c, "job")
 	table.touch(c)

@@ -1,6 +1,7 @@
 package group
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -26,6 +27,7 @@ type Consumption struct {
 type Consumed struct {
 	backend.QueueInfo
 	// Before is the first offset that some group has not durably acknowledged, and Holder is such a group.
+	// A message that a group's tags skip counts as acknowledged. But if all skip it, it has to stay, and has no Holder.
 	Before layout.QueueOffset
 	Holder string
 	// Ahead is what all have acknowledged past that.
@@ -142,14 +144,15 @@ func (c *Consumption) of(ctx context.Context, topic string, groups []string) (al
 		return nil, err
 	}
 	var common []Offsets
+	var histories []tagHistory
 	for _, group := range groups {
-		sets, err := c.acknowledged(ctx, subID{group, topic}, infos)
+		sets, history, err := c.acknowledged(ctx, subID{group, topic}, infos)
 		if errors.Is(err, backend.ErrNotFound) { // it has just ended
 			continue
 		} else if err != nil {
 			return nil, err
 		}
-		if common == nil {
+		if histories = append(histories, history); common == nil {
 			common, all = sets, make([]Consumed, len(infos))
 		}
 		for i, set := range sets {
@@ -159,10 +162,36 @@ func (c *Consumption) of(ctx context.Context, topic string, groups []string) (al
 		}
 	}
 	for i := range all {
+		if common[i], err = c.withoutUntaken(ctx, common[i], infos[i], histories); err != nil {
+			return nil, err
+		}
+		if common[i].prefix() < all[i].Before {
+			all[i].Holder, all[i].Before = "", common[i].prefix()
+		}
 		common[i].set.remove(span{0, all[i].Before})
 		all[i].QueueInfo, all[i].Ahead = infos[i], common[i]
 	}
 	return all, nil
+}
+
+// withoutUntaken takes out of a set the messages that none of some subscriptions has taken.
+func (c *Consumption) withoutUntaken(ctx context.Context, done Offsets, q backend.QueueInfo, histories []tagHistory) (Offsets, error) {
+	if done.Count() == 0 || slices.ContainsFunc(histories, func(h tagHistory) bool { return len(h) == 0 }) {
+		return done, nil
+	}
+	deleted := OffsetsIn(c.service.backend.Capabilities().Policies.Gaps(q.Queue))
+	deleted.set.add(span{0, q.First})
+	untaken := done.Minus(deleted)
+	for _, h := range histories {
+		if spans := untaken.set.spans; len(spans) > 0 {
+			taken, err := h.taken(ctx, c.service.subs.sieve, q, span{spans[0].From, spans[len(spans)-1].To})
+			if err != nil {
+				return Offsets{}, err
+			}
+			untaken = untaken.Minus(taken)
+		}
+	}
+	return done.Minus(untaken), nil
 }
 
 // prefix returns the first offset that the set lacks.
@@ -175,29 +204,39 @@ func (o Offsets) prefix() layout.QueueOffset {
 
 // acknowledged returns a set for each queue, which also has the offsets of the deleted messages.
 // An offset counts only once it is saved: after a crash, the group would otherwise be told that it had lost messages.
-func (c *Consumption) acknowledged(ctx context.Context, id subID, infos []backend.QueueInfo) ([]Offsets, error) {
+func (c *Consumption) acknowledged(ctx context.Context, id subID, infos []backend.QueueInfo) (sets []Offsets, history tagHistory, err error) {
 	sub, err := c.service.Subscription(ctx, id.group, id.topic)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	p, sets := sub.progress, make([]Offsets, len(infos))
-	return sets, sub.permit.exclusively(ctx, func() error {
-		return p.withQueues(ctx, func([]backend.QueueInfo) error {
+	err = sub.permit.exclusively(ctx, func() error {
+		return p.withListed(ctx, func([]backend.QueueInfo) error {
+			history = p.history
 			for i, info := range infos {
-				q, set := p.queues[info.Queue], &sets[i].set
+				q := p.queues[info.Queue]
 				if q == nil || info.Epoch != p.epoch {
 					return p.errEnded()
 				}
-				saved := q.offset
-				if p.unsaved[q] {
-					saved = min(saved, q.committed)
-				}
-				set.add(span{0, min(max(saved, info.First), info.Next)})
-				for _, s := range q.acked.inside(span{0, info.Next}) {
-					set.add(s)
-				}
+				sets[i] = p.doneWith(q, info)
 			}
 			return nil
 		})
 	})
+	return sets, history, err
+}
+
+// doneWith returns what a subscription will not need of a queue.
+func (p *progress) doneWith(q *queue, info backend.QueueInfo) (done Offsets) {
+	saved := q.offset
+	if p.unsaved[q] {
+		saved = min(saved, q.committed)
+	}
+	done.set.add(span{0, min(max(saved, info.First), info.Next)})
+	ahead := slices.Concat(q.acked.inside(span{0, info.Next}), q.skipped.inside(span{0, info.Next}))
+	slices.SortFunc(ahead, func(a, b span) int { return cmp.Compare(a.From, b.From) }) // so that each is added at the end
+	for _, s := range ahead {
+		done.set.add(s)
+	}
+	return done
 }

@@ -1,6 +1,7 @@
 package group
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
@@ -39,7 +40,7 @@ func (d *deadLetterWriter) writeAll(ctx context.Context) {
 	}
 	topic := deadletter.NewTopic(d.backend, p.id.group)
 	for i, l := range letters {
-		letters[i].mark, letters[i].err = d.mark(ctx, l.claim, topic)
+		letters[i].mark, letters[i].err = d.mark(ctx, l.claim, topic, "")
 	}
 	for i, l := range letters {
 		if l.err == nil && l.mark != (deadletter.Mark{}) {
@@ -59,34 +60,51 @@ func (d *deadLetterWriter) writeAll(ctx context.Context) {
 }
 
 // write makes a durable dead letter of one message, whose claim cannot time out meanwhile.
-func (d *deadLetterWriter) write(ctx context.Context, c *claim) error {
+// It returns the letter, or the zero Ref if that cannot be found again.
+func (d *deadLetterWriter) write(ctx context.Context, c *claim, reason deadletter.Reason) (Ref, error) {
 	topic := deadletter.NewTopic(d.backend, d.progress.id.group)
-	mark, err := d.mark(ctx, c, topic)
+	mark, err := d.mark(ctx, c, topic, reason)
 	if err == nil && mark != (deadletter.Mark{}) {
 		err = d.copy(ctx, letter{claim: c, mark: mark}, topic)
 	}
 	if err != nil {
-		return fmt.Errorf("the message cannot go to %s: %w", topic.Name, err)
+		return Ref{}, fmt.Errorf("the message cannot go to %s: %w", topic.Name, err)
 	}
-	return d.backend.Sync(ctx)
+	if err := d.backend.Sync(ctx); err != nil {
+		return Ref{}, err
+	}
+	written, _ := d.find(ctx, c, deadletter.NewTopic(d.backend, d.progress.id.group)) // it is there all the same
+	return written, nil
+}
+
+// find returns the dead letter at a message's mark, or the zero Ref.
+func (d *deadLetterWriter) find(ctx context.Context, c *claim, topic *deadletter.Topic) (Ref, error) {
+	d.progress.mu.Lock()
+	mark := c.queue.attempts[c.offset].DeadLetter
+	d.progress.mu.Unlock()
+	if mark == (deadletter.Mark{}) {
+		return Ref{}, nil
+	}
+	written, err := d.letterOf(ctx, c)
+	if err != nil {
+		return Ref{}, err
+	}
+	offset, found, err := topic.Find(ctx, mark, written)
+	if !found {
+		return Ref{}, err
+	}
+	return Ref{d.progress.id.retryQueue(topic.Queue(mark)), offset}, nil
 }
 
 // mark records in the journal where a message's dead letter will go, unless an earlier try has written one.
-func (d *deadLetterWriter) mark(ctx context.Context, c *claim, topic *deadletter.Topic) (deadletter.Mark, error) {
+// A reason replaces that of the last attempt.
+func (d *deadLetterWriter) mark(ctx context.Context, c *claim, topic *deadletter.Topic, reason deadletter.Reason) (deadletter.Mark, error) {
 	var none deadletter.Mark
-	d.progress.mu.Lock()
-	earlier := c.queue.attempts[c.offset].DeadLetter
-	d.progress.mu.Unlock()
-	if earlier != none {
-		item, err := d.messages.Item(ctx, c.ref())
-		if err != nil {
-			return none, err
-		}
-		if found, err := topic.Find(ctx, earlier, item); found || err != nil {
-			return none, err
-		}
+	if earlier, err := d.find(ctx, c, topic); earlier.IsLetter() || err != nil {
+		return none, err
 	}
-	mark, err := topic.NextMark(ctx, c.queue.name.Broker)
+	source, _ := d.messages.locate(c.queue.name)
+	mark, err := topic.NextMark(ctx, source.Broker)
 	if err != nil {
 		return none, err
 	}
@@ -96,7 +114,7 @@ func (d *deadLetterWriter) mark(ctx context.Context, c *claim, topic *deadletter
 		return none, nil
 	}
 	r := c.queue.attempts[c.offset]
-	r.Attempts, r.DeadLetter = max(r.Attempts, 1), mark
+	r.Reason, r.DeadLetter = cmp.Or(reason, r.Reason), mark
 	return mark, c.queue.putAttempts(c.offset, r)
 }
 
@@ -105,10 +123,25 @@ func (d *deadLetterWriter) copy(ctx context.Context, l letter, topic *deadletter
 	if err := d.progress.table.Sync(); err != nil { // only the first has anything to wait for
 		return err
 	}
-	item, err := d.messages.Item(ctx, l.claim.ref())
+	written, err := d.letterOf(ctx, l.claim)
 	if err != nil {
 		return err
 	}
+	if string(deadletter.Origin(written.Properties)) != d.progress.id.topic {
+		d.progress.report(fmt.Errorf("message %d of queue %s goes to %s, but not into dead/, as its properties leave no room to name its topic",
+			l.claim.offset, l.claim.queue.name.Name(), topic.Name))
+	}
 	defer d.lockTopic(topic.Name)()
-	return topic.Append(ctx, l.mark, item)
+	return topic.Append(ctx, l.mark, written)
+}
+
+func (d *deadLetterWriter) letterOf(ctx context.Context, c *claim) (backend.Message, error) {
+	item, err := d.messages.Item(ctx, c.ref())
+	if err != nil {
+		return backend.Message{}, err
+	}
+	d.progress.mu.Lock()
+	cause := c.queue.causeOf(c.offset)
+	d.progress.mu.Unlock()
+	return deadletter.LetterOf(item, d.progress.id.topic, cause)
 }

@@ -10,6 +10,7 @@ import (
 
 	"mqfs/backend"
 	"mqfs/fusefs/internal/budget"
+	"mqfs/fusefs/internal/group/deadletter"
 	"mqfs/fusefs/internal/handover"
 	"mqfs/layout"
 )
@@ -27,13 +28,14 @@ const (
 // Feed reads a subscription as one stream. It holds the messages that it has handed
 // out until a read starts at or past their end, which acknowledges them, or until Close.
 type Feed struct {
-	progress *progress
-	permit   permit
-	messages *messageReader
-	format   Format
-	follow   bool
-	kept     handover.Slot[feedState]
-	limits   handover.Slot[[]backend.QueueInfo]
+	progress    *progress
+	permit      permit
+	messages    *messageReader
+	deadLetters *deadLetterWriter
+	format      Format
+	follow      bool
+	kept        handover.Slot[feedState]
+	limits      handover.Slot[[]backend.QueueInfo]
 
 	mu        sync.Mutex
 	closed    bool
@@ -60,9 +62,10 @@ type Feed struct {
 }
 
 type heldMessage struct {
-	queue  *queue
-	offset layout.QueueOffset
-	end    int64 // in the stream
+	queue    *queue
+	offset   layout.QueueOffset
+	end      int64 // in the stream
+	attempts int   // as its text has them
 }
 
 func (h heldMessage) ref() Ref { return Ref{h.queue.name, h.offset} }
@@ -71,7 +74,8 @@ func (h heldMessage) ref() Ref { return Ref{h.queue.name, h.offset} }
 // The back end must be writable.
 func (sub *Subscription) Feed(ctx context.Context, format Format, follow bool) *Feed {
 	f := &Feed{
-		progress: sub.progress, permit: sub.permit, messages: sub.messageReader, format: format, follow: follow, batchSize: 1,
+		progress: sub.progress, permit: sub.permit, messages: sub.messageReader, deadLetters: sub.deadLetters,
+		format: format, follow: follow, batchSize: 1,
 		kept: feedStates.Of(ctx), limits: feedLimits.Of(ctx),
 	}
 	if s, ok := f.kept.Get(); ok {
@@ -229,7 +233,9 @@ func eachRun(held []heldMessage, do func(*queue, span)) {
 
 // adjustBatchSize keeps a reader that works on each message from hoarding those that others could do.
 func (f *Feed) adjustBatchSize() {
-	if !f.seeksBack && f.given > 0 && f.progress.now().Sub(f.lastRead) < quickRead {
+	if f.progress.claims.policy.CountReads { // or the attempt could go to a message that has done no harm
+		f.batchSize = 1
+	} else if !f.seeksBack && f.given > 0 && f.progress.now().Sub(f.lastRead) < quickRead {
 		f.batchSize = min(2*f.batchSize, maxBatchSize)
 	} else if f.batchSize /= 4; f.seeksBack || f.batchSize == 0 {
 		f.batchSize = 1
@@ -266,7 +272,10 @@ func (f *Feed) fill(ctx context.Context, size int) (err error) {
 			return down
 		}
 		if f.nextQueue = 0; f.follow || f.queues == nil {
-			if f.queues, err = f.progress.source.Queues(ctx, f.progress.id.topic); err != nil {
+			if f.queues, err = f.progress.source.Queues(ctx, f.progress.id.topic); err == nil {
+				f.queues, err = retries{f.progress}.after(ctx, f.queues)
+			}
+			if err != nil {
 				return err
 			}
 			if !f.follow {
@@ -274,70 +283,6 @@ func (f *Feed) fill(ctx context.Context, size int) (err error) {
 			}
 		}
 	}
-}
-
-// take holds the first pending messages of a queue, from among those that it had when it was seen.
-func (f *Feed) take(ctx context.Context, seen backend.QueueInfo, size int) error {
-	p := f.progress
-	for len(f.held) == 0 {
-		q, _, err := p.queueOf(ctx, Ref{seen.Queue, seen.Next - 1})
-		if err != nil {
-			return err
-		}
-		var s span
-		for s = range q.notPending.gaps(span{q.offset, seen.Next}) {
-			break
-		}
-		if s.len() == 0 {
-			return nil
-		}
-		if err := f.permit.useQueue(q.name); err != nil {
-			return err
-		}
-		room, err := p.ackRoom(q, s.From)
-		if err != nil {
-			return err
-		}
-		s.To = s.From + layout.QueueOffset(min(s.len(), f.batchSize, room))
-		next, err := f.messages.read(ctx, q.name, s, &f.batch)
-		if errors.Is(err, backend.ErrGone) {
-			q.endSeen = time.Time{} // so that queueOf asks again, and sees the deletion
-			continue
-		}
-		if err != nil || next <= s.From {
-			return unreadable(err, Ref{q.name, s.From})
-		}
-		if s.To = next; int64(len(f.batch.Items)) < s.len() {
-			p.skipMissing(q, s, f.batch.Items)
-		}
-		if err := f.hold(q, size); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// hold renders the batch until the text has that size. A message that cannot be rendered fails only when it is first.
-func (f *Feed) hold(q *queue, size int) error {
-	for _, item := range f.batch.Items {
-		if len(f.batch.Items) == 1 && f.format.Long != nil { // a long message is always read alone
-			if f.long = f.format.Long(item); f.long != nil {
-				f.held = append(f.held, heldMessage{q, item.QueueOffset(), f.start + f.long.Len()})
-				break
-			}
-		}
-		text, err := f.format.Append(f.text, item)
-		if err != nil && len(f.held) == 0 {
-			return &UnreadableError{Ref{q.name, item.QueueOffset()}, err}
-		}
-		if err != nil || len(text) > size && len(f.held) > 0 {
-			break
-		}
-		f.text, f.held = text, append(f.held, heldMessage{q, item.QueueOffset(), f.start + int64(len(text))})
-	}
-	eachRun(f.held, func(q *queue, s span) { q.notPending.add(s) })
-	f.queueID = f.progress.idOf(q)
-	return nil
 }
 
 // UnreadableError names the pending message that a feed cannot get past.
@@ -356,8 +301,14 @@ func unreadable(err error, m Ref) error {
 	return err
 }
 
-// Close makes the messages that were not read past pending again. That counts as no attempt.
+// Close makes the messages that were not read past pending again. That counts as no attempt, unless the policy counts reads.
 func (f *Feed) Close() {
+	if f.close() {
+		f.deadLetters.writeAll(context.Background())
+	}
+}
+
+func (f *Feed) close() (counted bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.progress.mu.Lock()
@@ -366,8 +317,27 @@ func (f *Feed) Close() {
 		f.progress.feeds.reading--
 	}
 	f.closed, f.begun = true, false
+	if counted = len(f.held) > 0 && f.countRead(f.held[0]); counted {
+		f.held = f.held[1:]
+	}
 	f.releaseHeld()
 	f.account.Close()
+	return counted
+}
+
+// countRead reports whether it has ended an attempt at a held message, as if that had been claimed and returned.
+func (f *Feed) countRead(h heldMessage) bool {
+	p, q := f.progress, h.queue
+	if !p.claims.policy.CountReads || q.dropped || q.isAcked(h.offset) || f.permit.useQueue(q.name) != nil {
+		return false
+	}
+	if err := q.countAttempt(h.offset); err != nil {
+		p.report(err)
+		return false
+	}
+	p.claims.expire() // so that the delays stay in order
+	p.claims.endAttempt(p.claims.add(q, h.offset), deadletter.ReaderClosed, p.now())
+	return true
 }
 
 // updateAccount reports the feed's memory to the budget at the end of a read.
@@ -400,7 +370,7 @@ func (f *Feed) restoreText(ctx context.Context, off int64) error {
 	}
 	f.text = nil
 	first := f.held[0].ref()
-	text, err := f.messages.Read(ctx, first, f.format)
+	text, err := f.messages.Read(ctx, first, f.format.after(f.held[0].attempts))
 	if f.text, f.textAt = text, f.start; errors.Is(err, backend.ErrNotFound) {
 		return backend.Errorf(backend.ErrGone, "message %d was erased while it was being read", first.Offset)
 	}

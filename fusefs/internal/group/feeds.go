@@ -3,6 +3,7 @@ package group
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"mqfs/backend"
@@ -30,6 +31,7 @@ var ErrEmpty = errors.New("no message is pending")
 // It needs both locks, and the wait neither.
 func (f *Feed) waiter(ctx context.Context, seen []backend.QueueInfo) func() error {
 	p := f.progress
+	seen = slices.DeleteFunc(slices.Clone(seen), func(info backend.QueueInfo) bool { return isRetryQueue(info.Queue) })
 	waiting, wake := context.WithCancel(ctx)
 	put(&p.feeds.waiters, waiting, wake)
 	stop := func() bool { return false }
@@ -76,7 +78,11 @@ func (f *Feed) poll(ctx context.Context, mayWait bool) (ready bool, wait func() 
 	}
 	p := f.progress
 	err := p.withQueues(ctx, func(infos []backend.QueueInfo) error {
-		for _, info := range infos {
+		listed, err := p.listed(ctx, infos)
+		if err != nil {
+			return err
+		}
+		for _, info := range listed {
 			ready = ready || p.queues[info.Queue].pendingBefore(info.Next) > 0
 		}
 		if ready = ready && time.Since(f.stalled) >= stallRest; !ready && mayWait {

@@ -1,6 +1,10 @@
 package group
 
-import "context"
+import (
+	"context"
+
+	"mqfs/fusefs/internal/group/deadletter"
+)
 
 // Forward acknowledges a pending message if send succeeds. Nobody can claim it meanwhile.
 func (sub *Subscription) Forward(ctx context.Context, m Ref, send func() error) error {
@@ -12,14 +16,22 @@ func (sub *Subscription) ForwardClaim(ctx context.Context, name string, send fun
 	return sub.forwardClaim(ctx, name, func(*claim) error { return send() })
 }
 
-// Reject makes a dead letter of a pending message, whatever attempts it has left.
-func (sub *Subscription) Reject(ctx context.Context, m Ref) error {
-	return sub.forward(ctx, m, func(c *claim) error { return sub.deadLetters.write(ctx, c) })
+// Reject makes a dead letter of a pending message, whatever attempts it has left. It returns the letter, or the zero Ref if it has lost sight of that.
+func (sub *Subscription) Reject(ctx context.Context, m Ref, why deadletter.Reason) (letter Ref, err error) {
+	err = sub.forward(ctx, m, func(c *claim) (err error) {
+		letter, err = sub.deadLetters.write(ctx, c, why)
+		return err
+	})
+	return letter, err
 }
 
 // RejectClaim is Reject for a claimed message.
-func (sub *Subscription) RejectClaim(ctx context.Context, name string) error {
-	return sub.forwardClaim(ctx, name, func(c *claim) error { return sub.deadLetters.write(ctx, c) })
+func (sub *Subscription) RejectClaim(ctx context.Context, name string, why deadletter.Reason) (letter Ref, err error) {
+	err = sub.forwardClaim(ctx, name, func(c *claim) (err error) {
+		letter, err = sub.deadLetters.write(ctx, c, why)
+		return err
+	})
+	return letter, err
 }
 
 func (sub *Subscription) forward(ctx context.Context, m Ref, send func(*claim) error) error {

@@ -68,7 +68,7 @@ func (i inheritance) discard(log *handover.Log) {
 	}
 }
 
-// applyTo adds the inheritance to a new progress, after the journal's rows, and discards the part that is void.
+// applyTo adds the inheritance, which may be empty, to a new progress, after the journal's rows, and discards the part that is void.
 func (i inheritance) applyTo(p *progress, log *handover.Log) {
 	queueOf := func(owner rowOwner) *queue {
 		if q := p.queues[owner.queue()]; q != nil && q.owner == owner {
@@ -87,6 +87,7 @@ func (i inheritance) applyTo(p *progress, log *handover.Log) {
 			delete(i.acks, owner)
 		}
 	}
+	p.resumeDelays() // the journal's are proof against a step of the clock, so they go before the claims
 	oldestFirst := func(a, b claimKey) int { return i.claims[a].Since.Compare(i.claims[b].Since) }
 	for _, key := range slices.SortedFunc(maps.Keys(i.claims), oldestFirst) {
 		if q, saved := queueOf(key.Owner), i.claims[key]; q != nil && key.Offset < q.end && q.isPending(key.Offset) {
@@ -157,6 +158,7 @@ type feedState struct {
 	QueueID                 uint64
 	Offsets                 []layout.QueueOffset
 	Ends                    []int64
+	Attempts                []int
 }
 
 var (
@@ -172,10 +174,10 @@ func (f *Feed) keep() {
 	}
 	s := feedState{
 		Start: f.start, Given: f.given, BatchSize: f.batchSize, SeeksBack: f.seeksBack, NextQueue: f.nextQueue, QueueID: f.queueID,
-		Offsets: make([]layout.QueueOffset, len(f.held)), Ends: make([]int64, len(f.held)),
+		Offsets: make([]layout.QueueOffset, len(f.held)), Ends: make([]int64, len(f.held)), Attempts: make([]int, len(f.held)),
 	}
 	for i, h := range f.held {
-		s.Queue, s.Offsets[i], s.Ends[i] = h.queue.name, h.offset, h.end
+		s.Queue, s.Offsets[i], s.Ends[i], s.Attempts[i] = h.queue.name, h.offset, h.end, h.attempts
 	}
 	f.kept.Put(s)
 }
@@ -196,8 +198,11 @@ func (f *Feed) resume(s feedState) {
 	f.queueID = s.QueueID
 	same := q != nil && p.idOf(q) == s.QueueID
 	for i, offset := range s.Offsets {
-		h := heldMessage{gone, offset, s.Ends[i]}
-		if same && q.isPending(offset) {
+		h := heldMessage{queue: gone, offset: offset, end: s.Ends[i]}
+		if i < len(s.Attempts) {
+			h.attempts = s.Attempts[i]
+		}
+		if same && q.isPending(offset) && (q.letters == nil || offset < q.end) {
 			h.queue = q
 			q.notPending.add(one(offset))
 		}

@@ -14,7 +14,8 @@ import (
 	"mqfs/layout"
 )
 
-// A row of the journal holds the acknowledged ranges of one page, or the attempts at one message.
+// A row of the journal holds the acknowledged ranges of one page, the attempts at one message,
+// what has been done with a page of dead letters, or the history of a subscription's tags.
 type row struct {
 	rowOwner
 	// Base was the back end's offset. If that is lower now, the group has been moved back and the row is void.
@@ -25,9 +26,20 @@ type row struct {
 	Offset   layout.QueueOffset `json:"offset"` // of the message, or the first of the page
 	Acked    pageBits           `json:"acked,omitzero"`
 	Attempts int                `json:"attempts,omitzero"`
+	// Untried means that there have been none. Attempts is 1 all the same, as it tells the kind of row.
+	Untried bool `json:"untried,omitzero"`
+	// Reason is how the last attempt ended, and Returned when, for as long as its retry delay lasts.
+	Reason   deadletter.Reason `json:"reason,omitzero"`
+	Returned moment            `json:"returned,omitzero"`
 	// DeadLetter is set before the message is copied to the dead letters, so that no restart copies it again.
 	DeadLetter deadletter.Mark `json:"dead_letter,omitzero"`
+
+	Letters letterPage `json:"letters,omitzero"`
+	Tags    tagHistory `json:"tags,omitzero"`
 }
+
+// noQueue is the Queue of a row that belongs to a whole subscription.
+const noQueue = -1
 
 // A rowOwner is one queue of one subscription.
 type rowOwner struct {
@@ -43,11 +55,16 @@ func (o rowOwner) queue() backend.Queue {
 }
 
 func (r row) key() string {
-	format := "%s/%s/%d/%s/%d/acked/%d"
-	if r.Attempts > 0 {
-		format = "%s/%s/%d/%s/%d/attempts/%d"
+	kind := "acked"
+	switch {
+	case r.Attempts > 0:
+		kind = "attempts"
+	case r.Letters.Epoch != 0:
+		kind = "letters"
+	case r.Queue == noQueue:
+		kind = "tags"
 	}
-	return fmt.Sprintf(format, r.Group, r.Topic, r.Epoch, r.Broker, r.Queue, r.Offset)
+	return fmt.Sprintf("%s/%s/%d/%s/%d/%s/%d", r.Group, r.Topic, r.Epoch, r.Broker, r.Queue, kind, r.Offset)
 }
 
 func bySubscription(rows map[string]row) map[subID][]row {

@@ -1,6 +1,8 @@
 package group
 
 import (
+	"reflect"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -25,7 +27,7 @@ func FuzzEntry(f *testing.F) {
 			rowOwner: rowOwner{Group: "g", Topic: "t", Epoch: r.epoch, Queue: queue}, Attempts: attempts,
 			Base: layout.QueueOffset(base), Offset: layout.QueueOffset(offset),
 		}
-		if copy(e.Acked[:], acked); bitsOf(e.Acked.spans(pageSize), pageSize) != e.Acked {
+		if copy(e.Acked[:], acked); bitsOf(slices.Collect(e.Acked.within(pageSpan(1)))) != e.Acked {
 			t.Fatalf("%x does not survive a round trip", e.Acked)
 		}
 		must(t, r.service.journal.Put(e.key(), e))
@@ -61,7 +63,7 @@ func TestAClaimKeepsTheRestOfItsRow(t *testing.T) {
 	must(t, r.Claim(ctx, at(0, 0), "x"))
 	r.restart(r.disk.Kill())
 	want.Attempts++
-	if got := r.progress.queues[at(0, 0).Queue].attempts[0]; got != want {
+	if got := r.progress.queues[at(0, 0).Queue].attempts[0]; !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v", got)
 	}
 }

@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
+	"slices"
 	"time"
 
 	"mqfs/backend"
@@ -24,14 +26,26 @@ type Lag struct {
 func (sub *Subscription) Lag(ctx context.Context) (Lag, error) {
 	p := sub.progress
 	lag := Lag{Group: p.id.group, Topic: p.id.topic}
+	var tags sifter
+	unsifted := map[backend.Queue][]span{}
 	err := p.withQueues(ctx, func(infos []backend.QueueInfo) error {
+		infos, err := retries{p}.after(ctx, infos)
 		for _, info := range infos {
 			q := p.queues[info.Queue]
-			lag.Lag += max(int64(info.Next-q.offset)-q.acked.count, 0)
+			known := span{q.offset, info.Next}
+			if p.sifter.applies(q) {
+				known.To = min(max(q.sifted, q.offset), info.Next)
+				unsifted[q.name] = slices.Collect(q.acked.gaps(span{max(known.To, q.offset), info.Next}))
+			}
+			lag.Lag += max(known.len()-q.acked.count+q.acked.countInside(span{known.To, math.MaxInt64})-q.skipped.count, 0)
 		}
-		lag.Lost = p.lost
-		return nil
+		lag.Lost, tags = p.lost, p.sifter
+		return err
 	})
+	for q, spans := range unsifted { // without the lock, as the first count of a long backlog takes a while
+		n, failure := tags.count(ctx, q, spans)
+		lag.Lag, err = lag.Lag+n, cmp.Or(err, failure)
+	}
 	return lag, err
 }
 
@@ -66,7 +80,13 @@ func (s *Service) Lags(ctx context.Context) (all []Lag, failure error) {
 // lag does not load an idle subscription over a network: each topic is then asked about once, however many groups it has.
 func (s *Service) lag(ctx context.Context, id subID, asked topicAnswers) (Lag, error) {
 	if s.backend.Capabilities().Networked && !s.subs.has(id) {
-		return asked.lagByOffsets(ctx, s.backend, id)
+		saved, err := s.backend.Subscription(ctx, id.group, id.topic)
+		if err != nil {
+			return Lag{}, err
+		}
+		if len(s.subs.options.PolicyOf(id.group, id.topic, saved.Epoch).Tags) == 0 {
+			return asked.lagByOffsets(ctx, s.backend, id, saved)
+		}
 	}
 	sub, err := s.Subscription(ctx, id.group, id.topic)
 	if err != nil {
@@ -82,12 +102,8 @@ type topicAnswers map[string]struct {
 }
 
 // lagByOffsets is for a subscription of which only the back end knows anything.
-func (a topicAnswers) lagByOffsets(ctx context.Context, b backend.Backend, id subID) (Lag, error) {
+func (a topicAnswers) lagByOffsets(ctx context.Context, b backend.Backend, id subID, saved backend.Subscription) (Lag, error) {
 	lag := Lag{Group: id.group, Topic: id.topic}
-	saved, err := b.Subscription(ctx, id.group, id.topic)
-	if err != nil {
-		return lag, err
-	}
 	queues, asked := a[id.topic]
 	if !asked {
 		queues.infos, queues.err = b.Queues(ctx, id.topic)

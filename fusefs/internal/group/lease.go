@@ -75,7 +75,7 @@ func (l *lease) useQueue(q backend.Queue) error {
 	if err := l.use(); err != nil {
 		return err
 	}
-	if _, held := l.grant.Offsets[q]; held {
+	if _, held := l.grant.Offsets[q]; held || isRetryQueue(q) { // which has no offset on a broker
 		return nil
 	}
 	if err := l.grant.Down[q.Broker]; err != nil {

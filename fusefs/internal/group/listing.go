@@ -15,7 +15,7 @@ import (
 // maxListingTimes is how many listings' times are remembered. A forgotten one counts as changed.
 const maxListingTimes = 20_000
 
-// listings follows the changes to what Pending and Claims list.
+// listings follows the changes to what Pending, Claims and DeadList.List give.
 // It lies outside the subscriptions, which a read-only service replaces all the time.
 type listings struct {
 	seed  maphash.Seed
@@ -28,8 +28,16 @@ type listings struct {
 
 type listingID struct {
 	subID
-	claims bool
+	kind listingKind
 }
+
+type listingKind uint8
+
+const (
+	pendingListing listingKind = iota
+	claimsListing
+	deadListing
+)
 
 type listingTime struct {
 	sum  uint64 // of the listing
@@ -44,24 +52,30 @@ func newListings(log *handover.Log) *listings {
 // ListingTime returns when Pending or, with claims set, Claims was first seen to list what it does now.
 func (sub *Subscription) ListingTime(ctx context.Context, claims bool) (seen time.Time, err error) {
 	p, l := sub.progress, sub.progress.listings
-	err = p.withQueues(ctx, func(infos []backend.QueueInfo) error {
+	err = p.withListed(ctx, func(infos []backend.QueueInfo) error {
 		// The count shows a message that has left and come back.
-		sum, id := maphash.Comparable(l.seed, p.claims.changes), listingID{p.id, claims}
+		sum, id := maphash.Comparable(l.seed, p.claims.changes), listingID{p.id, claimsListing}
 		if !claims {
-			sum = maphash.Comparable(l.seed, p.returns)
+			sum, id.kind = maphash.Comparable(l.seed, p.returns), pendingListing
 			for _, s := range new(lister).choose(p.queues, infos) {
 				sum += maphash.Comparable(l.seed, [2]Ref{{s.queue.name, s.From}, {Offset: s.To}})
 			}
 		}
-		last, known := l.times.Get(id)
-		if seen = last.seen; !known || last.sum != sum {
-			// Many programs compare whole milliseconds.
-			seen = time.UnixMilli(max(p.now().UnixMilli(), last.seen.UnixMilli()+1))
-			l.times.Add(id, listingTime{sum, seen})
-		}
+		seen = l.since(id, sum, p.now())
 		return nil
 	})
 	return seen, err
+}
+
+// since returns when a listing was first seen to have a sum.
+func (l *listings) since(id listingID, sum uint64, now time.Time) time.Time {
+	last, known := l.times.Get(id)
+	if !known || last.sum != sum {
+		// Many programs compare whole milliseconds.
+		last = listingTime{sum, time.UnixMilli(max(now.UnixMilli(), last.seen.UnixMilli()+1))}
+		l.times.Add(id, last)
+	}
+	return last.seen
 }
 
 // changed tells the watchers of a subscription that its listing may have changed, and that a span may be back in it.

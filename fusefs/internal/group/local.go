@@ -46,8 +46,13 @@ func (c *local) load(ctx context.Context, id subID) (*Subscription, error) {
 		if err := recall(); err != nil {
 			return err
 		}
+		if len(p.retryQueues) > 0 { // the dead-letter topic may have been deleted just before a crash
+			if _, err := (retries{p}).updateAll(ctx); err != nil {
+				return err
+			}
+		}
 		p.claimExhausted()
-		return nil
+		return p.noteTags(p.sifter.filter.tags)
 	})
 }
 

@@ -10,6 +10,7 @@ import (
 
 	"mqfs/backend"
 	"mqfs/fusefs/internal/budget"
+	"mqfs/fusefs/internal/group/deadletter"
 	"mqfs/layout"
 )
 
@@ -19,7 +20,8 @@ type Label struct {
 	Name     string
 	FileName string // Name, if it has no key
 	Stored   time.Time
-	bodySize int64 // negative if it takes inflating to tell
+	Cause    deadletter.Cause // of a dead letter
+	bodySize int64            // negative if it takes inflating to tell
 }
 
 // Format is a way to show messages.
@@ -34,12 +36,22 @@ type Format struct {
 	Size func(ctx context.Context, item backend.Item, skipped int) (size int64, known bool)
 	// Verbatim says that Append gives the body and nothing else.
 	Verbatim bool
+	// WithAttempts, if set, gives the format in which a feed shows a message that has had so many.
+	WithAttempts func(n int) Format
+}
+
+func (f *Format) after(attempts int) Format {
+	if f.WithAttempts == nil {
+		return *f
+	}
+	return f.WithAttempts(attempts)
 }
 
 // A messageReader reads the messages of a topic, whatever has become of them in a group.
 type messageReader struct {
 	source   backend.Reader
 	epoch    backend.Epoch
+	letters  *letterSource
 	name     func(m Ref, key string) string
 	fileName func(key string) string
 
@@ -65,8 +77,25 @@ func newMessageReader(source backend.Reader, o Options) messageReader {
 	return messageReader{source: source, name: o.Name, fileName: o.FileName, labels: labels, sizes: sizes}
 }
 
-func (r *messageReader) read(ctx context.Context, q backend.Queue, s span, into *backend.Batch) (layout.QueueOffset, error) {
-	return r.source.Read(ctx, backend.Span{Queue: q, Epoch: r.epoch, From: s.From, To: s.To}, into)
+// locate returns where the back end has the messages of one of the subscription's queues.
+func (r *messageReader) locate(q backend.Queue) (backend.Queue, backend.Epoch) {
+	if isRetryQueue(q) {
+		return r.letters.queueOf(q), backend.Epoch(r.letters.epoch.Load())
+	}
+	return q, r.epoch
+}
+
+// keyOf keeps a retry queue's own name, as its labels differ from those of a subscription to the dead-letter topic.
+func (r *messageReader) keyOf(m Ref) messageKey {
+	source, epoch := r.locate(m.Queue)
+	m.Queue.Topic = source.Topic
+	return messageKey{m, epoch}
+}
+
+// read may pass over the messages that have none of the tags, if there are any.
+func (r *messageReader) read(ctx context.Context, q backend.Queue, s span, into *backend.Batch, tags ...string) (layout.QueueOffset, error) {
+	q, epoch := r.locate(q)
+	return r.source.Read(ctx, backend.Span{Queue: q, Epoch: epoch, From: s.From, To: s.To, Tags: tags}, into)
 }
 
 // Item reads a message.
@@ -101,7 +130,7 @@ func (r *messageReader) Size(ctx context.Context, m Ref, f Format) int64 {
 			return size
 		}
 	}
-	key := sizeKey{messageKey{m, r.epoch}, f.Name}
+	key := sizeKey{r.keyOf(m), f.Name}
 	if size, ok := r.sizes.Get(key); ok {
 		return size
 	}
@@ -133,7 +162,7 @@ func (r *messageReader) renderedSize(ctx context.Context, m Ref, f Format) (int6
 }
 
 func (r *messageReader) storedSize(ctx context.Context, m Ref) int64 {
-	if l, ok := r.labels.Get(messageKey{m, r.epoch}); ok {
+	if l, ok := r.labels.Get(r.keyOf(m)); ok {
 		return l.bodySize
 	}
 	batch := backend.Batch{SkipBodies: true}
@@ -157,15 +186,15 @@ func (r *messageReader) Label(ctx context.Context, m Ref) (found Label, err erro
 // It calls incomplete for a read that has passed over some offsets.
 func (r *messageReader) eachLabel(ctx context.Context, q backend.Queue, s span, batch *backend.Batch, yield func(Label), incomplete func(span, []backend.Item)) error {
 	batch.SkipBodies = true
-	keep := func(offset layout.QueueOffset, key []byte, stored time.Time, bodySize int64) {
-		m := Ref{q, offset}
-		name := r.name(m, string(key))
-		l := Label{offset, name, cmp.Or(r.fileName(string(key)), name), stored, bodySize}
-		r.labels.Add(messageKey{m, r.epoch}, l)
+	keep := func(l Label, key []byte) {
+		m := Ref{q, l.Offset}
+		l.Name = r.name(m, string(key))
+		l.FileName = cmp.Or(r.fileName(string(key)), l.Name)
+		r.labels.Add(r.keyOf(m), l)
 		yield(l)
 	}
 	for s.len() > 0 {
-		if l, ok := r.labels.Get(messageKey{Ref{q, s.From}, r.epoch}); ok {
+		if l, ok := r.labels.Get(r.keyOf(Ref{q, s.From})); ok {
 			yield(l)
 			s.From++
 			continue
@@ -173,7 +202,7 @@ func (r *messageReader) eachLabel(ctx context.Context, q backend.Queue, s span, 
 		next, err := r.read(ctx, q, s, batch)
 		switch _, damaged := errors.AsType[*backend.CorruptionError](err); {
 		case damaged:
-			keep(s.From, nil, time.Time{}, 0)
+			keep(Label{Offset: s.From, Cause: deadletter.Cause{Reason: deadletter.Unknown}}, nil)
 			next = s.From + 1
 		case errors.Is(err, backend.ErrGone):
 			next = s.From + 1
@@ -181,7 +210,11 @@ func (r *messageReader) eachLabel(ctx context.Context, q backend.Queue, s span, 
 			return err
 		default:
 			for _, item := range batch.Items {
-				keep(item.QueueOffset(), firstKey(item), time.UnixMilli(item.Stored()), bodySize(item, batch))
+				l := Label{Offset: item.QueueOffset(), Stored: time.UnixMilli(item.Stored()), bodySize: bodySize(item, batch)}
+				if isRetryQueue(q) {
+					l.Cause = deadletter.CauseOf(item.Record)
+				}
+				keep(l, firstKey(item))
 			}
 			if read := (span{s.From, next}); int64(len(batch.Items)) < read.len() {
 				incomplete(read, batch.Items)

@@ -171,8 +171,14 @@ func (m *model) crash(powerCut bool) {
 		m.jobs[queue] = m.jobs[queue][:m.next(queue)]
 	}
 	m.each(func(ref Ref, j *job) {
-		back, attempts := slices.Contains(pending, nameOf(ref)), m.progress.queues[ref.Queue].attempts[ref.Offset].Attempts
+		var until time.Time
+		if c := m.progress.queues[ref.Queue].claims[ref.Offset]; c != nil {
+			until = c.since.Add(policy.RetryDelay)
+		}
+		back, attempts := slices.Contains(pending, nameOf(ref)) || !until.IsZero(), m.Attempts(ref)
 		switch {
+		case !powerCut && !j.done && !j.claimed && j.until.After(m.now) && !until.Equal(j.until):
+			m.t.Fatalf("%v is delayed until %v, want %v", ref, until, j.until)
 		case back && j.saved:
 			m.t.Fatalf("%v came back after its acknowledgement was saved", ref)
 		case back && (attempts > j.attempts || attempts < j.attempts && !powerCut):
@@ -182,7 +188,7 @@ func (m *model) crash(powerCut bool) {
 		case !back && !j.saved && j.attempts >= policy.MaxAttempts && slices.Contains(dead, nameOf(ref)):
 			m.dead[nameOf(ref)] = true
 		}
-		*j = job{done: !back, saved: !back, attempts: attempts}
+		*j = job{done: !back, saved: !back, until: until, attempts: attempts}
 	})
 }
 

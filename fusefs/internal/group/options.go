@@ -7,6 +7,7 @@ import (
 
 	"mqfs/backend"
 	"mqfs/fusefs/internal/handover"
+	"mqfs/fusefs/internal/steady"
 )
 
 // NoDelay is the RetryDelay that brings a message back at once.
@@ -19,6 +20,10 @@ type Policy struct {
 	MaxAttempts  int           // 16
 	// LaterDelays follow the second attempt and the later ones, in place of RetryDelay. The last repeats.
 	LaterDelays []time.Duration
+	// CountReads has a feed that is closed while it holds messages use an attempt on the first.
+	CountReads bool
+	// Tags, if there are any, are those of the only messages that are delivered.
+	Tags []string
 }
 
 // WithDefaults returns the policy with every field in force. A RetryDelay of 0 then means no delay.
@@ -53,6 +58,8 @@ type Options struct {
 	FileName func(key string) string
 	// Now tells the time; nil is time.Now.
 	Now func() time.Time
+	// Clocks measure a retry delay across a restart. If nil they are the machine's, unless Now is set, which then serves.
+	Clocks func() steady.Reading
 	// Report is told of failures that have no caller to return to.
 	Report func(path string, err error)
 	// Handover, if set, keeps claims and unsaved acknowledgements for a successor, and has those of the last process.
@@ -72,6 +79,11 @@ func (o Options) withDefaults() Options {
 	}
 	if o.FileName == nil {
 		o.FileName = func(string) string { return "" }
+	}
+	if now := o.Now; o.Clocks == nil && now == nil {
+		o.Clocks = steady.Machine
+	} else if o.Clocks == nil {
+		o.Clocks = func() steady.Reading { return steady.Reading{Wall: now()} }
 	}
 	if o.Now == nil {
 		o.Now = time.Now

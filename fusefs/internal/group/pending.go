@@ -66,7 +66,7 @@ func (l *lister) choose(queues map[backend.Queue]*queue, infos []backend.QueueIn
 // are more than maxPending, the queues have equal shares, so that none starves.
 func (sub *Subscription) Pending(ctx context.Context) (names []string, err error) {
 	var chosen []queueSpan
-	if err := sub.progress.withQueues(ctx, func(infos []backend.QueueInfo) error {
+	if err := sub.progress.withListed(ctx, func(infos []backend.QueueInfo) error {
 		chosen = sub.lister.choose(sub.progress.queues, infos)
 		return nil
 	}); err != nil {

@@ -1,7 +1,6 @@
 package group
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -27,30 +26,34 @@ func fresh(read, now time.Time) bool { return now.Sub(read).Abs() < freshFor }
 // progress is the state of one subscription: its queues, claims and feeds. They share a lock, because a message
 // passes between them in one step. Its methods need mu, except locked, withQueues and those that say they take it.
 type progress struct {
-	id        subID
-	epoch     backend.Epoch
-	source    backend.Reader // tells which messages exist
-	networked bool           // asking it is slow
-	table     rowTable
-	ahead     *atomic.Int64 // the whole group's acknowledgements beyond its offsets
-	now       func() time.Time
-	report    func(error)
-	listings  *listings
-	keptAcks  *handover.Table[rowOwner, ackState]
-	keptIDs   *handover.Table[rowOwner, uint64]
+	id           subID
+	epoch        backend.Epoch
+	source       backend.Reader // tells which messages exist
+	networked    bool           // asking it is slow
+	table        rowTable
+	ahead        *atomic.Int64 // the whole group's acknowledgements beyond its offsets
+	now          func() time.Time
+	report       func(error)
+	listings     *listings
+	letterSource *letterSource
+	keptAcks     *handover.Table[rowOwner, ackState]
+	keptIDs      *handover.Table[rowOwner, uint64]
 
 	// The committer sets these two when it loads the subscription.
 	schedule func() // asks for a step
 	timeAcks bool   // rows are to have their At
 
-	mu      sync.Mutex
-	ended   bool
-	queues  map[backend.Queue]*queue
-	unsaved map[*queue]bool
-	lost    int64 // messages that were deleted before they were acknowledged
-	returns int64 // how often messages have become pending again
-	claims  claimTable
-	feeds   feedSet
+	mu          sync.Mutex
+	ended       bool
+	queues      map[backend.Queue]*queue
+	retryQueues []*queue // those of queues that hold dead letters, in order
+	sifter      sifter
+	history     tagHistory
+	unsaved     map[*queue]bool
+	lost        int64 // messages that were deleted before they were acknowledged
+	returns     int64 // how often messages have become pending again
+	claims      claimTable
+	feeds       feedSet
 }
 
 func (p *progress) addQueue(name backend.Queue, offset layout.QueueOffset) *queue {
@@ -91,9 +94,31 @@ func (p *progress) withQueues(ctx context.Context, work func([]backend.QueueInfo
 	})
 }
 
+// withListed is withQueues for a listing. The queues end where the tags have been applied, and the retry queues follow.
+func (p *progress) withListed(ctx context.Context, work func([]backend.QueueInfo) error) error {
+	return p.withQueues(ctx, func(infos []backend.QueueInfo) error {
+		listed, err := p.listed(ctx, infos)
+		if err != nil {
+			return err
+		}
+		return work(listed)
+	})
+}
+
+func (p *progress) listed(ctx context.Context, infos []backend.QueueInfo) ([]backend.QueueInfo, error) {
+	infos, err := p.sifter.siftListing(ctx, p.queues, infos)
+	if err != nil {
+		return nil, err
+	}
+	return retries{p}.after(ctx, infos)
+}
+
 // queueOf brings a message's queue up to date, and returns it with its next offset.
 // A networked back end is not asked about a message that it had a moment ago.
 func (p *progress) queueOf(ctx context.Context, m Ref) (*queue, layout.QueueOffset, error) {
+	if m.IsLetter() {
+		return retries{p}.queueOf(ctx, m.Queue)
+	}
 	if p.networked {
 		if q := p.queues[m.Queue]; q != nil && m.Offset < q.end && fresh(q.endSeen, p.now()) {
 			return q, q.end, nil
@@ -119,15 +144,20 @@ func (p *progress) update(info backend.QueueInfo) (*queue, error) {
 	if p.networked {
 		q.end, q.endSeen = info.Next, p.now()
 	}
+	p.skipDeleted(q, info)
+	return q, nil
+}
+
+func (p *progress) skipDeleted(q *queue, info backend.QueueInfo) {
 	if deleted := (span{q.offset, info.First}); deleted.len() > 0 {
-		for gap := range q.acked.gaps(deleted) {
-			p.lost += gap.len()
+		lost := deleted.len() - q.acked.countInside(deleted) - q.skipped.countInside(deleted)
+		// After a loss, saving waits for a real acknowledgement, so that until then a restart finds the loss too.
+		if p.lost += lost; lost == 0 {
+			p.markUnsaved(q)
 		}
-		// Saving waits for a real acknowledgement, so that until then a restart finds the loss too.
 		p.skipTo(q, info.First)
 	}
 	p.skipGaps(q, info)
-	return q, nil
 }
 
 // skipTo moves a queue on to an offset, and ends the claims before it. It asks for no save.
@@ -142,7 +172,7 @@ func (p *progress) skipTo(q *queue, to layout.QueueOffset) {
 
 // ackRoom returns how many messages may be acknowledged from an offset on, or says why none may.
 func (p *progress) ackRoom(q *queue, offset layout.QueueOffset) (int64, error) {
-	if offset == q.offset {
+	if offset == q.offset || q.letters != nil {
 		return math.MaxInt64, nil
 	}
 	if room := maxAhead - p.ahead.Load(); room > 0 {
@@ -162,7 +192,7 @@ func (p *progress) acknowledge(q *queue, s span) {
 		q.keepAcks()
 	}
 	p.listings.changed(p.id, q.name, span{}) // a full listing takes in others
-	if s.To > q.offset {
+	if s.To > q.offset || q.letters != nil {
 		if p.timeAcks {
 			q.ackedAt = p.now()
 		}
@@ -175,11 +205,14 @@ func (p *progress) acknowledge(q *queue, s span) {
 
 // skipMissing acknowledges the offsets of a span that a read passed over, or they would hold the group back for good.
 func (p *progress) skipMissing(q *queue, s span, found []backend.Item) {
+	var missing []span
 	for _, item := range found {
-		p.acknowledge(q, span{s.From, item.QueueOffset()})
+		missing = slices.AppendSeq(missing, q.skipped.gaps(span{s.From, item.QueueOffset()}))
 		s.From = item.QueueOffset() + 1
 	}
-	p.acknowledge(q, s)
+	for _, s := range slices.AppendSeq(missing, q.skipped.gaps(s)) {
+		p.acknowledge(q, s)
+	}
 }
 
 // finish acknowledges a claimed message.
@@ -208,7 +241,7 @@ func (p *progress) release(q *queue, s span) {
 		return
 	}
 	for rest := range q.acked.gaps(s) { // some may have been erased meanwhile
-		q.notPending.remove(rest)
+		q.release(rest)
 		p.wake(q, rest)
 	}
 }
@@ -231,7 +264,9 @@ func (p *progress) markUnsaved(q *queue) {
 func (p *progress) position(offset func(*queue) layout.QueueOffset) backend.Subscription {
 	offsets := make(map[backend.Queue]layout.QueueOffset, len(p.queues))
 	for name, q := range p.queues {
-		offsets[name] = offset(q)
+		if q.letters == nil {
+			offsets[name] = offset(q)
+		}
 	}
 	return backend.Subscription{Group: p.id.group, Topic: p.id.topic, Epoch: p.epoch, Offsets: offsets}
 }
@@ -262,7 +297,7 @@ func (p *progress) drop(q *queue) {
 	q.dropped = true
 	p.returns++ // a queue that takes its place may start earlier
 	p.keptIDs.Delete(q.owner)
-	p.ahead.Add(-q.acked.count)
+	p.ahead.Add(-q.ahead())
 	delete(p.queues, q.name)
 	delete(p.unsaved, q)
 	p.wake(q, span{})
@@ -284,7 +319,7 @@ func (p *progress) rollBack() (err error) {
 		for _, c := range q.claims {
 			p.claims.release(c)
 		}
-		if p.unsaved[q] && q.offset != q.committed {
+		if p.unsaved[q] && q.offset != q.committed && q.letters == nil {
 			err = errors.Join(err, p.restart(q, q.committed))
 		}
 	}
@@ -301,70 +336,5 @@ func (p *progress) end() (err error) {
 		err = errors.Join(err, q.deleteAll())
 		p.drop(q)
 	}
-	return err
-}
-
-// clampOffsets brings the offsets of a new progress within their queues.
-func (p *progress) clampOffsets() {
-	for _, q := range p.queues {
-		if q.offset > q.end { // it would hide the messages to come
-			p.markUnsaved(q)
-		}
-		q.offset = min(max(q.offset, 0), q.end)
-		q.committed = q.offset
-	}
-}
-
-// applyRows takes the journal's rows into a new progress, and deletes those that are void.
-func (p *progress) applyRows(rows []row) error {
-	ours := func(r row) bool { return p.queues[r.queue()] != nil && r.Epoch == p.epoch }
-	movedBack := map[backend.Queue]bool{}
-	for _, r := range rows {
-		if ours(r) && r.Base > p.queues[r.queue()].committed {
-			movedBack[r.queue()] = true
-		}
-	}
-	for _, r := range rows {
-		q := p.queues[r.queue()]
-		switch {
-		case !ours(r) || movedBack[q.name] || r.Offset >= q.end:
-			if err := deleteRows(p.table, r); err != nil {
-				return err
-			}
-			continue
-		case r.Attempts > 0:
-			put(&q.attempts, r.Offset, r)
-		default:
-			put(&q.pages, pageOf(r.Offset), r)
-			if r.At.After(q.ackedAt) {
-				q.ackedAt = r.At
-			}
-			for _, acked := range r.Acked.spans(r.Offset) {
-				p.ahead.Add(q.markAcked(acked.within(span{0, q.end})))
-				if acked.To > q.end {
-					put(&q.dirtyPages, pageOf(r.Offset), true)
-				}
-			}
-		}
-		p.markUnsaved(q)
-	}
-	return nil
-}
-
-// claimExhausted claims the pending messages that have had all their attempts, which are to become dead letters.
-func (p *progress) claimExhausted() {
-	var found []Ref
-	for _, q := range p.queues {
-		for offset := range q.attempts {
-			if p.claims.isExhausted(q, offset) && q.isPending(offset) {
-				found = append(found, Ref{q.name, offset})
-			}
-		}
-	}
-	slices.SortFunc(found, func(a, b Ref) int {
-		return cmp.Or(cmp.Compare(a.Offset, b.Offset), cmp.Compare(a.Queue.ID, b.Queue.ID))
-	})
-	for _, m := range found {
-		p.claims.fail(p.claims.add(p.queues[m.Queue], m.Offset), p.now())
-	}
+	return errors.Join(err, p.putHistory(nil))
 }

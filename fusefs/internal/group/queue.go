@@ -1,6 +1,7 @@
 package group
 
 import (
+	"math"
 	"time"
 
 	"mqfs/backend"
@@ -17,12 +18,13 @@ type queue struct {
 
 	offset     layout.QueueOffset // the first message not yet acknowledged
 	acked      spanSet            // beyond offset
-	notPending spanSet            // acked, and what claims and feeds hold
+	notPending spanSet            // acked, skipped, and what claims and feeds hold
 	claims     map[layout.QueueOffset]*claim
+	sifting
 
 	losses int64 // the back end's count when its gaps were last looked at
 
-	end     layout.QueueOffset // the next offset, as it was when loaded, or at endSeen
+	end     layout.QueueOffset // the next offset, as it was when loaded, or at endSeen; a retry queue has its own
 	endSeen time.Time          // only a networked back end's answers are kept
 }
 
@@ -37,22 +39,59 @@ func (q *queue) isPending(offset layout.QueueOffset) bool {
 
 // pendingBefore counts the pending messages, given the queue's next offset.
 func (q *queue) pendingBefore(next layout.QueueOffset) int64 {
-	return int64(next-q.offset) - q.notPending.count
+	return span{q.offset, next}.len() - q.notPending.count + q.notPending.countInside(span{next, math.MaxInt64})
 }
 
-// markAcked counts a span as acknowledged, and returns by how much that has changed the count of acked.
+// firstPending returns the first run of pending messages, given the queue's next offset.
+func (q *queue) firstPending(next layout.QueueOffset) (s span) {
+	for s = range q.notPending.gaps(span{q.offset, next}) {
+		break
+	}
+	return s
+}
+
+// ahead returns what the queue adds to its group's acknowledgements beyond the offsets.
+func (q *queue) ahead() int64 {
+	if q.letters != nil {
+		return 0
+	}
+	return q.acked.count
+}
+
+// release makes messages that a claim or a feed held pending, unless the tags have changed and leave them out.
+func (q *queue) release(s span) {
+	for _, other := range q.exempt.inside(s) {
+		q.exempt.remove(other)
+		q.skipped.add(other)
+	}
+	for rest := range q.skipped.gaps(s) {
+		q.notPending.remove(rest)
+	}
+}
+
+// markAcked counts a span as acknowledged, moves the offset as far as it can, and returns by how much that has changed ahead.
 func (q *queue) markAcked(s span) int64 {
 	s.From = max(s.From, q.offset)
-	before := q.acked.count
+	before := q.ahead()
 	q.acked.add(s)
 	q.notPending.add(s)
-	if q.acked.has(q.offset) {
-		done := q.acked.spans[0]
-		q.acked.remove(done)
-		q.notPending.remove(done)
-		q.offset = done.To
+	q.skipped.remove(s)
+	q.exempt.remove(s)
+	for q.pass(&q.acked) || q.pass(&q.skipped) {
 	}
-	return q.acked.count - before
+	return q.ahead() - before
+}
+
+// pass moves the offset past a set's first span, if it stands there.
+func (q *queue) pass(set *spanSet) bool {
+	if !set.has(q.offset) {
+		return false
+	}
+	done := set.spans[0]
+	set.remove(done)
+	q.notPending.remove(done)
+	q.offset = done.To
+	return true
 }
 
 // queueRows is what has been saved of one queue: its offset in the back end, and its rows in the journal.
@@ -66,6 +105,7 @@ type queueRows struct {
 	attempts   map[layout.QueueOffset]row
 	pages      map[int64]row
 	dirtyPages map[int64]bool // those that the next save has to write
+	letters    *letterRows    // a retry queue has these in place of pages
 
 	kept    *handover.Table[rowOwner, ackState]
 	unsaved spanSet // acknowledged since the last save, if there is a table to keep that in
@@ -76,9 +116,11 @@ func (q *queueRows) stamp(r *row, offset layout.QueueOffset) {
 	r.rowOwner, r.Base, r.At, r.Offset = q.owner, q.committed, q.ackedAt, offset
 }
 
-// putAttempts writes a message's row, which must count at least one attempt.
+// putAttempts writes a message's row.
 func (q *queueRows) putAttempts(offset layout.QueueOffset, r row) error {
-	q.stamp(&r, offset)
+	if q.stamp(&r, offset); r.Attempts == 0 {
+		r.Attempts, r.Untried = 1, true
+	}
 	err := q.table.Put(r.key(), r)
 	if err == nil {
 		put(&q.attempts, offset, r)
@@ -106,7 +148,7 @@ func (q *queueRows) putPage(page int64, acked []span) error {
 	r := q.pages[page]
 	q.stamp(&r, pageSpan(page).From)
 	if len(acked) > 0 {
-		r.Acked = bitsOf(acked, r.Offset)
+		r.Acked = bitsOf(acked)
 		put(&q.pages, page, r)
 		return q.table.Put(r.key(), r)
 	}
@@ -132,38 +174,8 @@ func (q *queueRows) deleteAll() error {
 			return err
 		}
 	}
+	if q.letters != nil {
+		return q.deleteLetters(func(int64) bool { return true })
+	}
 	return nil
-}
-
-// pageSize is how many offsets share a row, so that a save writes only what has changed.
-const pageSize = 1024
-
-func pageOf(offset layout.QueueOffset) int64 { return int64(offset / pageSize) }
-
-func pageSpan(page int64) span {
-	return span{layout.QueueOffset(page * pageSize), layout.QueueOffset((page + 1) * pageSize)}
-}
-
-// pageBits has a bit for each offset of a page, so that scattered acknowledgements
-// cost the journal no more than a single range does.
-type pageBits [pageSize / 8]byte
-
-// bitsOf takes spans that lie within the page that starts at base.
-func bitsOf(spans []span, base layout.QueueOffset) (bits pageBits) {
-	for _, s := range spans {
-		for i := s.From - base; i < s.To-base; i++ {
-			bits[i/8] |= 1 << (i % 8)
-		}
-	}
-	return bits
-}
-
-func (bits pageBits) spans(base layout.QueueOffset) []span {
-	var set spanSet
-	for i := range layout.QueueOffset(pageSize) {
-		if bits[i/8]&(1<<(i%8)) != 0 {
-			set.add(one(base + i))
-		}
-	}
-	return set.spans
 }

@@ -50,7 +50,7 @@ func TestRowsAreKnownUntilTheyAreDeleted(t *testing.T) {
 	q := queueRows{table: table, owner: rowOwner{Group: "g", Topic: "t", Epoch: 1}, committed: 7}
 	must(t, errors.Join(q.putPage(1, []span{{1030, 1032}}), q.putAttempts(1024, row{Attempts: 2}), q.deleteAttempts(1025)))
 	page := table.rows["g/t/1//0/acked/1024"]
-	if page.Base != 7 || !slices.Equal(page.Acked.spans(1024), []span{{1030, 1032}}) || table.rows["g/t/1//0/attempts/1024"].Attempts != 2 {
+	if page.Base != 7 || !slices.Equal(slices.Collect(page.Acked.within(pageSpan(1))), []span{{1030, 1032}}) || table.rows["g/t/1//0/attempts/1024"].Attempts != 2 {
 		t.Fatalf("got the rows %v", slices.Collect(maps.Keys(table.rows)))
 	}
 	table.failure = syscall.ENOSPC

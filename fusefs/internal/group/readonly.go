@@ -32,6 +32,9 @@ func (c *readOnly) load(ctx context.Context, id subID) (*Subscription, error) {
 		sub.permit = snapshot{localPermit{c.backend, p, &c.saveMu}, p.now()}
 		for i := range rows {
 			rows[i].Epoch = p.epoch // only the writer knows the epochs that it wrote
+			if rows[i].Letters.Epoch != 0 {
+				rows[i].Letters.Epoch = anyEpoch
+			}
 		}
 		p.clampOffsets()
 		return p.applyRows(rows)

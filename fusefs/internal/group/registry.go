@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 
 	"mqfs/backend"
+	"mqfs/fusefs/internal/group/deadletter"
 )
 
 // A subID names a subscription. As a pattern, one without a topic matches all of its group.
@@ -30,6 +31,7 @@ type registry struct {
 	options     Options
 	messages    messageReader // each subscription has a copy, with its epoch
 	listings    *listings
+	sieve       *sieve
 	consumption *Consumption
 
 	mu        sync.Mutex
@@ -109,13 +111,18 @@ func (r *registry) add(id subID, saved stored) *Subscription {
 		put(&r.groups, id.group, group)
 	}
 	b, o, messages := r.backend, &r.options, r.messages
-	messages.epoch = saved.Epoch
+	messages.epoch, messages.letters = saved.Epoch, &letterSource{topic: deadletter.Prefix + id.group}
+	policy := o.PolicyOf(id.group, id.topic, saved.Epoch)
 	p := &progress{
 		id: id, epoch: saved.Epoch, source: b, networked: b.Capabilities().Networked, table: r.table, ahead: group.ahead,
 		now: o.Now, report: func(err error) { o.Report(id.path(), err) }, schedule: func() {},
 		listings: r.listings, keptAcks: ackStates.In(o.Handover), keptIDs: queueIDs.In(o.Handover),
+		letterSource: messages.letters, sifter: sifter{r.sieve, saved.Epoch, tagFilter(policy.Tags)},
 	}
-	p.claims = claimTable{policy: o.PolicyOf(id.group, id.topic, saved.Epoch), now: o.Now, wake: p.wake, schedule: func() { p.schedule() }, kept: claimStates.In(o.Handover)}
+	p.claims = claimTable{
+		policy: policy, clock: clock{o.Now, o.Clocks}, kept: claimStates.In(o.Handover),
+		wake: p.wake, schedule: func() { p.schedule() }, unsaved: p.markUnsaved, report: p.report,
+	}
 	for _, info := range saved.queues {
 		p.addQueue(info.Queue, saved.Offsets[info.Queue]).end = info.Next
 	}
@@ -123,7 +130,7 @@ func (r *registry) add(id subID, saved stored) *Subscription {
 		messageReader: &messages, progress: p, deadLetters: &deadLetterWriter{b, p, &messages, o.LockTopic},
 		readOnly: b.ReadOnly, consumption: r.consumption,
 	}
-	group.topics[id.topic] = sub
+	sub.Dead, group.topics[id.topic] = DeadList{b, sub}, sub
 	return sub
 }
 

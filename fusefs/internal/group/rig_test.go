@@ -48,6 +48,7 @@ type rig struct {
 	*Subscription
 	t       *testing.T
 	group   string
+	tags    []string
 	now     time.Time
 	clock   func() time.Time
 	disk    *memfs.FS
@@ -74,7 +75,12 @@ func (r *rig) open(disk *memfs.FS) {
 	}})
 	must(r.t, err)
 	o := Options{
-		Policy: policy, Manual: true,
+		PolicyOf: func(string, string, backend.Epoch) Policy {
+			p := policy
+			p.Tags = r.tags
+			return p
+		},
+		Manual: true,
 		Name:   func(m Ref, _ string) string { return nameOf(m) },
 		Now:    func() time.Time { return r.clock() },
 		Report: func(_ string, err error) { r.reports = append(r.reports, err) },

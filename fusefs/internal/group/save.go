@@ -1,7 +1,6 @@
 package group
 
 import (
-	"cmp"
 	"maps"
 	"slices"
 
@@ -38,7 +37,7 @@ func prepareSave(p *progress) *save {
 	for q := range p.unsaved {
 		sv.queues = append(sv.queues, q.takeUnsaved())
 	}
-	slices.SortFunc(sv.queues, func(a, b queueSave) int { return cmp.Compare(a.queue.name.ID, b.queue.name.ID) })
+	slices.SortFunc(sv.queues, func(a, b queueSave) int { return Ref{Queue: a.queue.name}.compare(Ref{Queue: b.queue.name}) })
 	p.unsaved = nil
 	return sv
 }
@@ -80,7 +79,7 @@ func (sv *save) write() error {
 	}
 	for _, qs := range sv.queues {
 		for _, page := range slices.Sorted(maps.Keys(qs.pages)) {
-			if err := qs.queue.putPage(page, qs.pages[page]); err != nil {
+			if err := qs.writePage(page); err != nil {
 				return err
 			}
 		}
@@ -101,6 +100,13 @@ func (sv *save) write() error {
 		}
 	}
 	return nil
+}
+
+func (qs queueSave) writePage(page int64) error {
+	if qs.queue.letters != nil { // as it is now, since a retry may have been written in the meantime
+		return qs.queue.putLetters(page, func(*letterPage) {})
+	}
+	return qs.queue.putPage(page, qs.pages[page])
 }
 
 // postpone takes the queues that match out of the save, and leaves them to the next step.

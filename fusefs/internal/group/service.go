@@ -2,12 +2,13 @@
 //
 // A subscription is one group's progress through one topic. For each queue that is the back end's offset,
 // the acknowledged ranges beyond it, and the attempts made at each message. Ranges and attempts are rows of
-// a journal. Claims last only as long as the mount, so a restart makes their messages pending again.
+// a journal, as are retry delays. Claims last only as long as the mount, so a restart makes their messages pending again.
 //
 // Terms:
-//   - A message is pending if it is not acknowledged, claimed or held by a feed.
+//   - A message is pending if it is not acknowledged, claimed, held by a feed or skipped for its tag.
 //   - A claim reserves a message for one worker, until a timeout. Each claim is an attempt.
 //   - A feed reads a subscription as one stream of bytes, and acknowledges what has been read past.
+//   - A retry queue offers some of the group's dead letters as further messages of the subscription.
 //   - A committer keeps subscriptions and the back end's offsets in step. It is local, leased or read-only.
 //   - A permit is the part of a committer that belongs to one subscription.
 //
@@ -18,10 +19,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 	"sync"
 	"time"
 
 	"mqfs/backend"
+	"mqfs/fusefs/internal/group/deadletter"
 	"mqfs/fusefs/internal/periodic"
 	"mqfs/layout"
 )
@@ -56,7 +60,7 @@ func Open(ctx context.Context, b backend.Backend, o Options) (_ *Service, err er
 	}
 	s.subs = &registry{
 		backend: b, table: s.journal, options: o, messages: newMessageReader(b, o), listings: newListings(o.Handover),
-		unloaded: rows, inherited: inheritances(o.Handover), consumption: s.Consumption,
+		sieve: newSieve(b), unloaded: rows, inherited: inheritances(o.Handover), consumption: s.Consumption,
 	}
 
 	switch leases := b.Capabilities().Leases; {
@@ -118,8 +122,14 @@ func (s *Service) UpdatePolicy(ctx context.Context, group, topic string) error {
 		return err
 	}
 	p := sub.progress
+	defer s.Consumption.rewinding(topic)() // other tags may take what was skipped
 	return p.locked(func() error {
-		if p.claims.setPolicy(s.subs.options.PolicyOf(group, topic, p.epoch)); sub.permit.use() == nil { // or taking the lease will
+		policy := s.subs.options.PolicyOf(group, topic, p.epoch)
+		if err := p.noteTags(policy.Tags); err != nil {
+			return err
+		}
+		p.setTags(policy.Tags)
+		if p.claims.setPolicy(policy); sub.permit.use() == nil { // or taking the lease will
 			p.claimExhausted()
 		}
 		for _, q := range p.queues {
@@ -157,8 +167,26 @@ func (s *Service) Subscribe(ctx context.Context, group, topic string) error {
 		if err := s.journal.Sync(); err != nil {
 			return err
 		}
-		return s.backend.Commit(ctx, []backend.Subscription{start})
+		if err := s.backend.Commit(ctx, []backend.Subscription{start}); err != nil {
+			return err
+		}
+		if err := s.hideOldLetters(ctx, group, topic); err != nil {
+			s.subs.options.Report(subID{group, topic}.path(), fmt.Errorf("dead/ may list the dead letters of an earlier subscription: %w", err))
+		}
+		return nil
 	})
+}
+
+// hideOldLetters loads a new subscription only if its group has dead letters.
+func (s *Service) hideOldLetters(ctx context.Context, group, topic string) error {
+	if _, err := s.backend.QueueCount(ctx, deadletter.Prefix+group); errors.Is(err, backend.ErrNotFound) {
+		return nil
+	}
+	sub, err := s.Subscription(ctx, group, topic)
+	if err != nil {
+		return err
+	}
+	return sub.Dead.startEmpty(ctx)
 }
 
 // Unsubscribe ends a subscription, whatever it has pending or claimed.
@@ -192,5 +220,10 @@ func (s *Service) remove(ctx context.Context, pattern subID, request func() erro
 func (s *Service) ForgetTopic(ctx context.Context, topic string) {
 	for _, group := range s.subs.subscribers(topic) {
 		_, _ = s.Subscription(ctx, group, topic) // it unloads one whose topic is gone
+	}
+	if group, ok := strings.CutPrefix(topic, deadletter.Prefix); ok {
+		for _, sub := range slices.Collect(s.subs.loaded(subID{group: group})) {
+			_, _ = sub.Dead.Count(ctx) // likewise, it drops the retry queues
+		}
 	}
 }

@@ -82,6 +82,14 @@ func (set *spanSet) inside(bounds span) []span {
 	return parts
 }
 
+// countInside counts the part of the set within bounds.
+func (set *spanSet) countInside(bounds span) (n int64) {
+	for i := set.after(bounds.From); i < len(set.spans) && set.spans[i].From < bounds.To; i++ {
+		n += set.spans[i].within(bounds).len()
+	}
+	return n
+}
+
 // gaps yields what the set lacks within bounds.
 func (set *spanSet) gaps(bounds span) iter.Seq[span] {
 	return func(yield func(span) bool) {

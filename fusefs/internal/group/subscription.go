@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"mqfs/backend"
+	"mqfs/fusefs/internal/group/deadletter"
 	"mqfs/layout"
 )
 
@@ -19,10 +20,16 @@ type Ref struct {
 	Offset layout.QueueOffset
 }
 
+func (m Ref) compare(other Ref) int {
+	return cmp.Or(cmp.Compare(m.Offset, other.Offset), cmp.Compare(m.Queue.ID, other.Queue.ID), cmp.Compare(m.Queue.Broker, other.Queue.Broker))
+}
+
 // Subscription is one group's progress through one topic. Its methods may run concurrently.
 // Once it or its topic has been deleted, they return backend.ErrNotFound.
 type Subscription struct {
 	*messageReader
+	Dead DeadList
+
 	progress    *progress
 	permit      permit
 	deadLetters *deadLetterWriter
@@ -106,6 +113,9 @@ func (sub *Subscription) applyMove(ctx context.Context, changes []backend.Change
 		err = errors.Join(err, p.restart(p.queues[c.Queue], c.To))
 		p.lost = 0
 	}
+	if len(done) > 0 {
+		err = errors.Join(err, p.putHistory(p.history.movedTo(done)))
+	}
 	if err != nil && len(done) > 0 {
 		return fmt.Errorf("only %d of %d queues were moved: %w", len(done), len(changes), err)
 	}
@@ -119,8 +129,14 @@ func (sub *Subscription) onPending(ctx context.Context, m Ref, work func(*queue)
 		if err != nil {
 			return err
 		}
-		if m.Offset >= next || !q.isPending(m.Offset) {
-			return backend.Errorf(backend.ErrNotFound, "message %d is not pending: it has been claimed, acknowledged or deleted", m.Offset)
+		pending := m.Offset < next && q.isPending(m.Offset)
+		if pending {
+			if pending, err = sub.progress.sifter.takes(ctx, q, next, m.Offset); err != nil {
+				return err
+			}
+		}
+		if !pending {
+			return backend.Errorf(backend.ErrNotFound, "message %d is not pending: it has been claimed, acknowledged or deleted, or has another tag", m.Offset)
 		}
 		return work(q)
 	})
@@ -133,9 +149,13 @@ func (sub *Subscription) takePending(ctx context.Context, m Ref, name string, wo
 	}
 	return withPermit(ctx, sub.permit, func() error {
 		return sub.onPending(ctx, m, func(q *queue) error {
+			if err := sub.permit.useQueue(q.name); err != nil {
+				return err
+			}
+			sub.progress.passSkipped(q)
 			// Refusing a claim for lack of room spares a worker a job that it could not acknowledge.
 			_, noRoom := sub.progress.ackRoom(q, m.Offset)
-			if err := cmp.Or(sub.permit.useQueue(q.name), sub.progress.claims.checkFree(name), noRoom); err != nil {
+			if err := cmp.Or(sub.progress.claims.checkFree(name), noRoom); err != nil {
 				return err
 			}
 			return work(q)
@@ -185,10 +205,8 @@ func (sub *Subscription) Claim(ctx context.Context, m Ref, name string) error {
 	claims := &sub.progress.claims
 	return sub.takePending(ctx, m, name, func(q *queue) error {
 		// The attempt is counted first, since the job may be what kills the daemon.
-		r := q.attempts[m.Offset]
-		r.Attempts++
-		if err := q.putAttempts(m.Offset, r); err != nil {
-			return fmt.Errorf("cannot count the attempt: %w", err)
+		if err := q.countAttempt(m.Offset); err != nil {
+			return err
 		}
 		c := claims.add(q, m.Offset)
 		claims.rename(c, name)
@@ -201,8 +219,9 @@ func (sub *Subscription) Claim(ctx context.Context, m Ref, name string) error {
 // Claims lists the names of the workers' claims.
 func (sub *Subscription) Claims(ctx context.Context) (names []string, err error) {
 	err = sub.progress.withQueues(ctx, func([]backend.QueueInfo) error {
+		_, err := retries{sub.progress}.after(ctx, nil) // which ends the claims of deleted letters
 		names = slices.Sorted(maps.Keys(sub.progress.claims.named))
-		return nil
+		return err
 	})
 	return names, err
 }
@@ -237,6 +256,17 @@ func (sub *Subscription) Fate(m Ref) (acknowledged bool, claim string) {
 	return acknowledged, claim
 }
 
+// Attempts returns how many a message has had. A claim counts from its start.
+func (sub *Subscription) Attempts(m Ref) (n int) {
+	_ = sub.progress.locked(func() error { // one that has ended knows of none
+		if q := sub.progress.queues[m.Queue]; q != nil {
+			n = q.attemptsAt(m.Offset)
+		}
+		return nil
+	})
+	return n
+}
+
 // Rename gives a claim another name.
 func (sub *Subscription) Rename(ctx context.Context, name, to string) error {
 	return sub.onClaim(ctx, name, func(c *claim) error {
@@ -267,9 +297,10 @@ func (sub *Subscription) PutBack(ctx context.Context, name string) error {
 func (sub *Subscription) giveUp(ctx context.Context, name string, atOnce bool) error {
 	err := sub.onClaim(ctx, name, func(c *claim) error {
 		if claims := &sub.progress.claims; atOnce && !claims.isExhausted(c.queue, c.offset) {
+			claims.noteEnd(c, deadletter.Returned, time.Time{})
 			claims.release(c)
 		} else {
-			claims.fail(c, sub.progress.now())
+			claims.endAttempt(c, deadletter.Returned, sub.progress.now())
 		}
 		return nil
 	})

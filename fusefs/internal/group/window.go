@@ -19,12 +19,12 @@ type Window struct {
 
 // growth changes whenever a message becomes pending.
 type growth struct {
-	progress *progress
-	entries  int64
+	progress         *progress
+	returns, entries int64
 }
 
 func (p *progress) growth(infos []backend.QueueInfo) growth {
-	g := growth{p, p.returns}
+	g := growth{progress: p, returns: p.returns}
 	for _, info := range infos {
 		g.entries += int64(info.Next)
 	}
@@ -35,7 +35,7 @@ func (p *progress) growth(infos []backend.QueueInfo) growth {
 // Those that have moved up into a full listing count only after a moment.
 func (w *Window) HasAll(ctx context.Context, sub *Subscription) (all bool) {
 	p := sub.progress
-	_ = p.withQueues(ctx, func(infos []backend.QueueInfo) error { // Update will say what is wrong
+	_ = p.withListed(ctx, func(infos []backend.QueueInfo) error { // Update will say what is wrong
 		all = w.growth == p.growth(infos) && (!w.Full || fresh(w.updated, p.now()))
 		return nil
 	})
@@ -48,7 +48,7 @@ func (w *Window) Update(ctx context.Context, sub *Subscription, left func(Ref), 
 	var chosen []queueSpan
 	var grown growth
 	w.growth = growth{}
-	if err := sub.progress.withQueues(ctx, func(infos []backend.QueueInfo) error {
+	if err := sub.progress.withListed(ctx, func(infos []backend.QueueInfo) error {
 		chosen, grown = new(lister).choose(sub.progress.queues, infos), sub.progress.growth(infos)
 		return nil
 	}); err != nil {

@@ -126,7 +126,7 @@ func (l *ErrorLog) Text(a rights.Access) (text []byte) {
 		if row.count > 1 {
 			cause += fmt.Sprintf(" (%d times)", row.count)
 		}
-		text = append(text, timeText(row.last)...)
+		text = append(text, TimeText(row.last)...)
 		for _, cell := range []string{row.path, cmp.Or(unix.ErrnoName(row.why.Errno), "-"), cause, row.why.Remedy} {
 			text = escape.Append(append(text, '\t'), []byte(cell))
 		}

@@ -83,7 +83,8 @@ func (st *state) exposeGroups(e *exposition) (complete bool) {
 			e.add(s.Lost, label{"group", s.Group}, label{"topic", s.Topic})
 		}
 	}
-	return st.lagsErr == nil && shown == len(st.lags)
+	exposeBacklogs(e, st.backlogs)
+	return st.lagsErr == nil && shown == len(st.lags) && len(st.backlogs) == len(st.lags)
 }
 
 // exposeWaiting keeps the topics with the oldest files if there are too many. It reports whether it has left none out.

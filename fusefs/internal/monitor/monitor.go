@@ -36,7 +36,8 @@ type state struct {
 	store            *backend.Status // without one, the servers are described
 	servers          []backend.Server
 	lags             []group.Lag
-	lagsErr          error // why some lags are missing
+	lagsErr          error           // why some lags are missing
+	backlogs         []group.Backlog // of those of them that could be read
 	waiting          []inbox.Waiting
 	governed         []governed
 	refusals         map[syscall.Errno]int64
@@ -50,7 +51,8 @@ func (m *Monitor) collect(ctx context.Context, a rights.Access) *state {
 	can := m.Backend.Capabilities()
 	s := &state{readOnly: m.Backend.ReadOnly(), async: m.Async, networked: can.Networked, notes: m.Notes}
 	s.refusals, s.lastFault = m.Errors.totals()
-	s.lags, s.lagsErr = m.Groups.Lags(ctx) // which asks each broker, and so finds those that are down
+	groups := m.Groups.Survey(ctx) // which asks each broker, and so finds those that are down
+	s.lags, s.lagsErr, s.backlogs = groups.Lags, groups.Err, groups.Backlogs
 	if m.Inboxes != nil {
 		s.waiting = m.Inboxes.Waiting()
 	}
@@ -80,7 +82,7 @@ func (m *Monitor) TopicStatus(ctx context.Context, topic string) ([]byte, error)
 	queues, err := m.Backend.Queues(ctx, topic)
 	rows := []byte("#queue\tfirst\tnext\tcount\tlast_write\n")
 	for _, q := range queues {
-		rows = fmt.Appendf(rows, "%s\t%d\t%d\t%d\t%s\n", q.Name(), q.First, q.Next, q.Messages(), timeText(q.LastStored))
+		rows = fmt.Appendf(rows, "%s\t%d\t%d\t%d\t%s\n", q.Name(), q.First, q.Next, q.Messages(), TimeText(q.LastStored))
 	}
 	return append(rows, m.dueLine(ctx, topic)...), err
 }
@@ -88,13 +90,13 @@ func (m *Monitor) TopicStatus(ctx context.Context, topic string) ([]byte, error)
 // Checkpoint returns a store's checkpoint file as a table.
 func Checkpoint(ctx context.Context, files backend.Files) ([]byte, error) {
 	c, err := files.SavedCheckpoint(ctx)
-	stored := func(millis int64) string { return timeText(time.UnixMilli(millis)) }
+	stored := func(millis int64) string { return TimeText(time.UnixMilli(millis)) }
 	return fmt.Appendf(nil, "#part\tstored\ncommitlog\t%s\nconsumequeue\t%s\nindex\t%s\n",
 		stored(c.Log), stored(c.Queues), stored(c.Index)), err
 }
 
-// timeText gives a dash for a time that was never set.
-func timeText(t time.Time) string {
+// TimeText is a time in a table. It gives a dash for a time that was never set.
+func TimeText(t time.Time) string {
 	if t.UnixMilli() <= 0 {
 		return "-"
 	}

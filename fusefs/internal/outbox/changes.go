@@ -8,6 +8,7 @@ import (
 	"syscall"
 
 	"mqfs/fusefs/internal/group"
+	"mqfs/fusefs/internal/group/deadletter"
 	"mqfs/fusefs/internal/outbox/ownfiles"
 	"mqfs/fusefs/internal/refusal"
 	"mqfs/fusefs/internal/settings"
@@ -116,11 +117,11 @@ func (b Box) finish(ctx context.Context, p string, e Entry, f fate, guarded bool
 	case e.Claim != "" && f == done:
 		err = b.endClaim(ctx, e, guarded, func() error { return b.Sub.Finish(ctx, e.Claim) })
 	case e.Claim != "":
-		err = b.endClaim(ctx, e, guarded, func() error { return b.Sub.RejectClaim(ctx, e.Claim) })
+		err = b.endClaim(ctx, e, guarded, func() error { return failure(b.Sub.RejectClaim(ctx, e.Claim, deadletter.FailedFolder)) })
 	case f == done:
 		err = b.take(ctx, e.Message, guarded, func() error { return b.Sub.Acknowledge(ctx, e.Message) })
 	default:
-		err = b.take(ctx, e.Message, guarded, func() error { return b.Sub.Reject(ctx, e.Message) })
+		err = b.take(ctx, e.Message, guarded, func() error { return failure(b.Sub.Reject(ctx, e.Message, deadletter.FailedFolder)) })
 	}
 	if err == nil {
 		b.attrs.Remove(messageKey{b.Root, e.Message})
@@ -128,6 +129,8 @@ func (b Box) finish(ctx context.Context, p string, e Entry, f fate, guarded bool
 	}
 	return err
 }
+
+func failure(_ group.Ref, err error) error { return err }
 
 func (b Box) touchFolderOf(p string) {
 	dir, _ := path.Split(p)

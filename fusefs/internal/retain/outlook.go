@@ -51,6 +51,9 @@ func outlookOf(ctx context.Context, b backend.Reader, queues []group.Consumed) O
 		if at < oldest {
 			oldest, o.Holder = at, q.Holder
 			o.Words = fmt.Sprintf("message %d of queue %s stays until the group %s has acknowledged it", q.Before, q.Name(), q.Holder)
+			if q.Holder == "" {
+				o.Words = fmt.Sprintf("message %d of queue %s stays, as no group takes its tag", q.Before, q.Name())
+			}
 		}
 	}
 	if due {

@@ -115,6 +115,9 @@ func (s *Service) Step(ctx context.Context) error {
 			}
 		}
 		err = s.drop(ctx, due)
+		for _, spans := range due { // a group that skipped them has to see them go, or a restart would count them as lost
+			s.consumption.Note(spans[0].Queue.Topic)
+		}
 	}
 	if err == nil {
 		return nil

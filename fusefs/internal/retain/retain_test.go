@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -28,6 +29,7 @@ type rig struct {
 	service    *Service
 	now        time.Time
 	beforeDrop func()
+	tags       map[string][]string // by group
 }
 
 func (r *rig) must(err error) {
@@ -59,7 +61,9 @@ func newRig(t *testing.T, bodySize int, groups ...string) *rig {
 func (r *rig) open() {
 	state := r.store.Capabilities().State
 	var err error
-	r.groups, err = group.Open(ctx, r.store, group.Options{Dir: state.Dir, FS: state.Spare, Manual: true})
+	r.groups, err = group.Open(ctx, r.store, group.Options{Dir: state.Dir, FS: state.Spare, Manual: true, PolicyOf: func(name, _ string, _ backend.Epoch) group.Policy {
+		return group.Policy{Tags: r.tags[name]}.WithDefaults()
+	}})
 	r.must(err)
 	r.service, err = Open(ctx, r.store, r.groups, Options{
 		Manual: true, Now: func() time.Time { return r.now }, BeforeDrop: func() error { r.beforeDrop(); return nil },
@@ -144,4 +148,40 @@ func TestAMoveComesBeforeADropOrAfterIt(t *testing.T) {
 	if lag, err := r.subscription("a").Lag(ctx); err != nil || lag.Lag != 4 || lag.Lost != 0 {
 		t.Errorf("%+v, %v", lag, err)
 	}
+}
+
+func TestWhatNoGroupTakesStays(t *testing.T) {
+	r := newRig(t, 1, "a", "b")
+	setTags := func(name string, tags ...string) {
+		r.tags[name] = tags
+		r.must(r.groups.UpdatePolicy(ctx, name, "t"))
+	}
+	for _, tag := range []string{"a", "b", "a", "c"} { // at 6 to 9
+		_, err := r.store.Append(ctx, queue, 0, []backend.Message{{Properties: layout.Properties{}.With(layout.PropTags, tag)}})
+		r.must(err)
+	}
+	r.acknowledge("a", 0, 1, 2, 3, 4)
+	r.tags = map[string][]string{}
+	setTags("a", "a")
+	setTags("b", "b")
+	r.expectAfter(patience, "5 []") // a took them while it had no tags
+	r.expectAfter(0, "5 []")        // at which b sees them go
+	r.acknowledge("a", 6, 8)
+	r.expectAfter(patience, "5 [{6 7} {8 9}]")
+	if o := Outlooks(ctx, r.store, r.groups, []string{"t"})["t"]; o.Holder != "" || !strings.Contains(o.Words, "no group takes") {
+		t.Errorf("got %+v", o)
+	}
+
+	// What a group has passed stays untaken when it drops its tags, also after a restart. A move back offers it again.
+	setTags("a")
+	r.must(r.groups.Close())
+	r.open()
+	r.acknowledge("b", 7)
+	r.expectAfter(patience, "5 [{6 7} {7 8} {8 9}]")
+	if lag, err := r.subscription("b").Lag(ctx); err != nil || lag.Lag+lag.Lost > 0 {
+		t.Errorf("got %+v and %v", lag, err)
+	}
+	r.must(r.subscription("a").Move(ctx, map[backend.Queue]layout.QueueOffset{queue: 0}))
+	r.acknowledge("a", 5, 9)
+	r.expectAfter(patience, "10 []")
 }

@@ -43,8 +43,16 @@ func (a Access) Reads(topic string) bool {
 	return a.table == nil || a.table.allows(a.user, topic, read)
 }
 
-// Writes reports whether the user may produce to a topic.
+// Writes reports whether the user may produce to a topic. A dead letter can be retried as a message of whatever topic
+// it names, so writing one needs the right to write to all.
 func (a Access) Writes(topic string) bool {
+	if a.table != nil && strings.HasPrefix(topic, deadletter.Prefix) {
+		for other := range a.table.Rows {
+			if !a.table.allows(a.user, other, write) {
+				return false
+			}
+		}
+	}
 	return a.table == nil || a.table.allows(a.user, topic, write)
 }
 

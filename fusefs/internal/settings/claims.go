@@ -58,3 +58,17 @@ func formatRetryDelays(v *Values) string {
 	}
 	return strings.Join(words, " ")
 }
+
+func parseCountReads(text string, into *Values) error {
+	if into.CountReads = isWord(text, "on"); !into.CountReads && !isWord(text, "off") {
+		return errors.New("give on or off")
+	}
+	return nil
+}
+
+func formatCountReads(v *Values) string {
+	if v.CountReads {
+		return "on"
+	}
+	return "off"
+}

@@ -40,6 +40,10 @@ type Values struct {
 	ClaimTimeout time.Duration
 	MaxAttempts  int
 	RetryDelays  []time.Duration // one for each attempt, of which the last repeats
+	CountReads   bool            // a reader of consume or follow that closes uses an attempt
+
+	// Tags, as they are stored and in order, are those of the only messages that a subscription gets. With none it gets all.
+	Tags []string
 }
 
 // Defaults returns the values of a mount with these flags, but for those of claims.
@@ -67,6 +71,8 @@ var all = []setting{
 	{name: "claim-timeout", ofSubscription: true, parse: parseClaimTimeout, format: func(v *Values) string { return age.Format(v.ClaimTimeout) }},
 	{name: MaxAttempts, ofSubscription: true, parse: parseMaxAttempts, format: func(v *Values) string { return strconv.Itoa(v.MaxAttempts) }},
 	{name: "retry-delay", ofSubscription: true, parse: parseRetryDelays, format: formatRetryDelays},
+	{name: Tags, ofSubscription: true, parse: parseTags, format: formatTags},
+	{name: "count-reads", ofSubscription: true, parse: parseCountReads, format: formatCountReads},
 	nameList("done-folders", checkFolder, func(v *Values) *[]string { return &v.DoneFolders }),
 	nameList("done-suffixes", checkSuffix, func(v *Values) *[]string { return &v.DoneSuffixes }),
 	nameList("failed-folders", checkFolder, func(v *Values) *[]string { return &v.FailedFolders }),

@@ -33,6 +33,8 @@ func TestValuesAsPeopleWriteThem(t *testing.T) {
 		{"hold", "*.a\r\n\r\n*.b\u00a0 x\\ *\n", `*.a *.b x\ *`}, {"hold", "None", ""}, {"hold", `\#*# a\,b`, `\#*\# a\,b`},
 		{"marker", "_OK\n", "_OK"}, {"marker", "\n", ""}, {"marker", `\off`, `\off`},
 		{"done-folders", `Sent\ Items \default a\\b`, `Sent\ Items \default a\\b`},
+		{"tags", "red\r\ngreen red ", "green red"}, {"tags", "ALL\n", "all"}, {"tags", "*", "all"}, {"tags", "off", "all"},
+		{"tags", `\all a\ b \* x\|y \off`, `\* a\ b \all \off x\|y`}, {"count-reads", "\ufeff On\r\n", "on"},
 	} {
 		s := open(t, memfs.New())
 		for range 2 { // what it reads as can be written back
@@ -52,6 +54,8 @@ func TestBadValuesNameTheirCause(t *testing.T) {
 		{"marker", ".a .b", "one marker"}, {"marker", "*.done", "star"},
 		{"done-folders", "a/b", "slash"}, {"done-folders", "..", "names of folders"}, {"done-folders", "Failed", "both"},
 		{"done-suffixes", "*.ok", "star"},
+		{"tags", "a || b", "no ||"}, {"tags", "a,b", "with spaces"}, {"tags", "red*", "pattern"}, {"tags", "all red", "alone"},
+		{"tags", "none", "or all"}, {"tags", "\n", "or all"}, {"count-reads", "yes", "on or off"},
 	} {
 		s := open(t, memfs.New())
 		before := s.Text(scope, c.name)

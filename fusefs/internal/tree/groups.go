@@ -9,6 +9,7 @@ import (
 
 	"mqfs/backend"
 	"mqfs/fusefs/internal/group"
+	"mqfs/fusefs/internal/group/deadletter"
 	"mqfs/fusefs/internal/outbox"
 	"mqfs/fusefs/internal/outbox/ownfiles"
 	"mqfs/fusefs/internal/refusal"
@@ -19,7 +20,7 @@ import (
 
 const hintGroup = "subscribe with mkdir -p groups/<group>/<topic>"
 
-// groups is the area of groups/, its subscriptions and their files, other than pending/, claimed/, outbox/ and settings/.
+// groups is the area of groups/, its subscriptions and their files, other than pending/, claimed/, outbox/, dead/ and settings/.
 type groups struct {
 	backend backend.Backend
 	service *group.Service
@@ -40,7 +41,7 @@ func (a groups) rows() table {
 		},
 		"subscription": {
 			mode: modeDir, hint: hintPending, remove: a.unsubscribe,
-			fixed: slices.Concat(fixed("", "offset", "lag", "pending", "claimed", "outbox"), fixed("subscription/", "settings")), unlisted: fixed("", "consume", "follow"),
+			fixed: slices.Concat(fixed("", "offset", "lag", "pending", "claimed", "outbox", "dead", "reasons"), fixed("subscription/", "settings")), unlisted: fixed("", "consume", "follow"),
 		},
 		"offset":  snapshot(row{ofEpoch: true, membersRemove: true, remove: a.wipes.begin, open: a.openOffset, setAttr: ignoreAttrs}, inSubscription(a.service, offsetText)),
 		"lag":     snapshot(row{membersRemove: true, remove: a.wipes.begin, hint: "to move the group, write to its offset"}, inSubscription(a.service, lagText)),
@@ -175,7 +176,13 @@ func lagText(ctx context.Context, sub *group.Subscription, _ *Node) ([]byte, err
 }
 
 func (a groups) openFeed(_ context.Context, sub *group.Subscription, n *Node) (Content, error) {
-	return feed{sub: sub, format: groupFormat(a.backend, n.rendering(view.Lines)), follow: n.Kind == "follow"}, nil
+	format := groupFormat(a.backend, n.rendering(view.Lines))
+	if n.JSON {
+		format.WithAttempts = func(n int) group.Format {
+			return groupFormat(a.backend, view.JSONWith(causeFields(deadletter.Cause{Attempts: n})))
+		}
+	}
+	return feed{sub: sub, format: format, follow: n.Kind == "follow"}, nil
 }
 
 // feed is the content of consume or follow. It has no size.

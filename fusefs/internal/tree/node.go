@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"mqfs/backend"
+	"mqfs/fusefs/internal/group/deadletter"
 	"mqfs/fusefs/internal/rights"
 	"mqfs/fusefs/internal/view"
 	"mqfs/layout"
@@ -27,7 +28,8 @@ type Scope struct {
 type Place struct {
 	Kind Kind
 	Scope
-	Offset     layout.QueueOffset // of a message in pending/ or claimed/
+	Offset     layout.QueueOffset // of a message in a subscription
+	Cause      deadletter.Cause   // what its JSON says of its attempts; the Reason is set only in dead/
 	From, To   int64              // the bounds of one of the store's own files
 	Generation int64
 	// OwnIno is the inode number of a file that keeps it through renames. Others take theirs from the path.

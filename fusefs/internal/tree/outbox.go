@@ -191,7 +191,7 @@ func (a outboxes) rename(ctx context.Context, call Call, n, toDir *Node, name st
 		return b.Rename(ctx, n.inOutbox(), path.Join(folder, name))
 	}
 	return b.MoveOut(ctx, n.inOutbox(), func(e outbox.Entry) error {
-		return moveMessage(ctx, call.Caller, b.Sub, n.Scope, e.Message, e.Claim, toDir, name)
+		return a.moveMessage(ctx, call.Caller, b.Sub, n.Scope, e.Message, e.Claim, toDir, name)
 	})
 }
 

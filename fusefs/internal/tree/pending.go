@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"maps"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"time"
@@ -14,6 +16,7 @@ import (
 	"mqfs/backend"
 	"mqfs/fusefs/internal/budget"
 	"mqfs/fusefs/internal/group"
+	"mqfs/fusefs/internal/group/deadletter"
 	"mqfs/fusefs/internal/outbox"
 	"mqfs/fusefs/internal/refusal"
 	"mqfs/fusefs/internal/view"
@@ -25,7 +28,7 @@ const (
 	kindClaimed     Kind = "claimed"
 	kindClaimedFile Kind = "claimed/message"
 
-	hintPending = "rm a file to acknowledge it, or mv it between pending/ and claimed/, or into an inbox/"
+	hintPending = "rm a file to acknowledge it, or mv it between pending/ and claimed/, or to dead/, or into an inbox/"
 )
 
 // pending is the area of a subscription's pending/ and claimed/, which have a file for each message.
@@ -33,10 +36,11 @@ type pending struct {
 	backend backend.Reader
 	service *group.Service
 	wipes   *wipes
+	aliases aliases
 }
 
 func newPending(b backend.Reader, s *group.Service, ws *wipes) pending {
-	return pending{b, s, ws}
+	return pending{b, s, ws, newAliases()}
 }
 
 func (a pending) rows() table {
@@ -44,12 +48,14 @@ func (a pending) rows() table {
 	listed := inSubscription(a.service, func(ctx context.Context, sub *group.Subscription, dir *Node) (time.Time, error) {
 		return sub.ListingTime(ctx, dir.Kind == kindClaimed)
 	})
-	return table{
+	rows := table{
 		kindPending:     {mode: modeDir, hint: hintPending, remove: ignore, each: kindPendingFile, list: list, listed: listed, lookup: a.lookupPending},
 		kindClaimed:     {mode: modeDir, hint: hintPending, remove: ignore, each: kindClaimedFile, list: list, listed: listed, lookup: a.lookupClaimed},
 		kindPendingFile: {mode: modeFile, ofEpoch: true, hint: hintPending, read: read, rename: a.rename, membersRemove: true, remove: a.acknowledge},
 		kindClaimedFile: {mode: modeFile, ofEpoch: true, hint: hintPending, read: read, rename: a.rename, membersRemove: true, remove: a.acknowledge, setAttr: a.touch},
 	}
+	maps.Copy(rows, dead{a}.rows())
+	return rows
 }
 
 func (n *Node) message() group.Ref { return group.Ref{Queue: n.Queue, Offset: n.Offset} }
@@ -109,7 +115,12 @@ func (a pending) lookupPending(ctx context.Context, _, n *Node) error {
 			m.Queue, name = info.Queue, info.Name()+strings.TrimPrefix(name, m.Queue.Name())
 		}
 		label, err := sub.Find(ctx, m)
-		if err = notFoundUnless(label.Name == name, err); err == nil {
+		err = notFoundUnless(label.Name == name, err)
+		if letter, ok := a.aliases.find(n); ok && errors.Is(err, backend.ErrNotFound) { // it may have been retried under that name
+			m = letter
+			label, err = sub.Find(ctx, m)
+		}
+		if err == nil {
 			a.setMessage(ctx, sub, n, m, label.Stored)
 		}
 		return err
@@ -127,17 +138,42 @@ func (a pending) lookupClaimed(ctx context.Context, _, n *Node) error {
 }
 
 func (a pending) setMessage(ctx context.Context, sub *group.Subscription, n *Node, m group.Ref, mtime time.Time) {
+	var cause deadletter.Cause
+	if n.JSON {
+		cause.Attempts = sub.Attempts(m)
+	}
+	a.setFile(ctx, sub, n, m, mtime, cause)
+}
+
+// setFile keeps the cause in the node, so that its size and its text agree whatever happens to the message.
+func (a pending) setFile(ctx context.Context, sub *group.Subscription, n *Node, m group.Ref, mtime time.Time, cause deadletter.Cause) {
 	f := groupFormat(a.backend, n.rendering(view.Body))
 	f.Name, f.Verbatim = "body", !n.JSON
 	if n.JSON {
 		f.Name = "json"
 	}
 	n.Queue, n.Offset, n.Size, n.ModTime = m.Queue, m.Offset, sub.Size(ctx, m, f), mtime.UTC()
+	if n.JSON && n.Size > 0 {
+		n.Cause, n.Size = cause, n.Size+int64(len(causeFields(cause)))
+	}
+}
+
+// causeFields returns what a message's JSON has only in a subscription.
+func causeFields(c deadletter.Cause) string {
+	fields := `,"attempts":` + strconv.Itoa(c.Attempts)
+	if c.Reason != "" {
+		fields += `,"reason":"` + string(c.Reason) + `"`
+	}
+	return fields
 }
 
 // read finds the message by its offset, so that the file outlives its claim.
 func (a pending) read(ctx context.Context, sub *group.Subscription, n *Node) (Content, error) {
-	body, err := n.rendering(view.Body).Open(ctx, a.backend, func(ctx context.Context) (backend.Item, error) { return sub.Item(ctx, n.message()) })
+	r := view.Body
+	if n.JSON {
+		r = view.JSONWith(causeFields(n.Cause))
+	}
+	body, err := r.Open(ctx, a.backend, func(ctx context.Context) (backend.Item, error) { return sub.Item(ctx, n.message()) })
 	return message{body}, err
 }
 
@@ -161,36 +197,57 @@ func (a pending) touch(ctx context.Context, _ Caller, n *Node, change AttrChange
 	return a.on(ctx, n, func(sub *group.Subscription) error { return sub.Touch(ctx, claimListedAs(ctx, sub, n.Name)) })
 }
 
-func (a pending) rename(ctx context.Context, call Call, n, toDir *Node, name string) error {
+func checkPlainRename(call Call) error {
 	if call.Flags&^unix.RENAME_NOREPLACE != 0 {
 		return refusal.New(syscall.EINVAL, "messages cannot be exchanged", hintPending)
+	}
+	return nil
+}
+
+func (a pending) rename(ctx context.Context, call Call, n, toDir *Node, name string) error {
+	if err := checkPlainRename(call); err != nil {
+		return err
 	}
 	return a.on(ctx, n, func(sub *group.Subscription) error {
 		var claim string
 		if n.Kind == kindClaimedFile {
 			claim = claimListedAs(ctx, sub, n.Name)
 		}
-		return moveMessage(ctx, call.Caller, sub, n.Scope, n.message(), claim, toDir, name)
+		return a.moveMessage(ctx, call.Caller, sub, n.Scope, n.message(), claim, toDir, name)
 	})
 }
 
-// moveMessage moves a message, which has that claim or none, to its own subscription's pending/ or claimed/, or outside groups/.
-func moveMessage(ctx context.Context, who Caller, sub *group.Subscription, from Scope, m group.Ref, claim string, toDir *Node, name string) (err error) {
-	send := func() error {
-		body, err := sub.Read(ctx, m, group.Format{Append: view.Body.Append})
-		switch {
-		case err != nil:
-			return err
-		case toDir.row.receive == nil:
-			return refusal.New(syscall.EPERM, "this is not a folder of an inbox", hintInbox)
-		}
-		return toDir.row.receive(ctx, who, toDir, name, body)
+func (s Scope) sameSubscription(other Scope) bool {
+	return s.Group == other.Group && s.Queue.Topic == other.Queue.Topic && s.JSON == other.JSON
+}
+
+// sendMessage makes a file of a message in a folder of an inbox.
+func sendMessage(ctx context.Context, who Caller, sub *group.Subscription, m group.Ref, toDir *Node, name string) error {
+	body, err := sub.Read(ctx, m, group.Format{Append: view.Body.Append})
+	switch {
+	case err != nil:
+		return err
+	case toDir.row.receive == nil:
+		return refusal.New(syscall.EPERM, "this is not a folder of an inbox", hintInbox)
 	}
-	own := (toDir.Kind == kindPending || toDir.Kind == kindClaimed) &&
-		toDir.Group == from.Group && toDir.Queue.Topic == from.Queue.Topic && toDir.JSON == from.JSON
+	return toDir.row.receive(ctx, who, toDir, name, body)
+}
+
+// moveMessage moves a message, which has that claim or none, to its own subscription's pending/, claimed/ or dead/, or outside groups/.
+func (a pending) moveMessage(ctx context.Context, who Caller, sub *group.Subscription, from Scope, m group.Ref, claim string, toDir *Node, name string) (err error) {
+	send := func() error { return sendMessage(ctx, who, sub, m, toDir, name) }
+	own := (toDir.Kind == kindPending || toDir.Kind == kindClaimed || toDir.Kind == kindDead) && toDir.sameSubscription(from)
 	switch claimed := claim != ""; {
 	case toDir.Group != "" && !own:
-		return refusal.New(syscall.EPERM, "among groups, a message moves only within its outbox/, or to its own pending/ or claimed/", hintPending)
+		return refusal.New(syscall.EPERM, "among groups, a message moves only within its outbox/, or to its own pending/, claimed/ or dead/", hintPending)
+	case toDir.Kind == kindDead:
+		var letter group.Ref
+		if claimed {
+			letter, err = sub.RejectClaim(ctx, claim, deadletter.Rejected)
+		} else {
+			letter, err = sub.Reject(ctx, m, deadletter.Rejected)
+		}
+		a.aliases.add(who, toDir, name, m, letter)
 	case claimed && toDir.Kind == kindClaimed:
 		err = sub.Rename(ctx, claim, name)
 	case claimed && toDir.Kind == kindPending:

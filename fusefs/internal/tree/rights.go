@@ -3,9 +3,11 @@ package tree
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"syscall"
 
 	"mqfs/backend"
+	"mqfs/fusefs/internal/group/deadletter"
 	"mqfs/fusefs/internal/refusal"
 	"mqfs/fusefs/internal/rights"
 )
@@ -63,6 +65,9 @@ func denied(a rights.Access, verb, topic string) error {
 	if a.Err() != nil {
 		return refusal.New(syscall.EACCES, "the topics' rights cannot be read, so no member may use any", "tell the mount's owner; status says more")
 	}
+	if verb != "read" && strings.HasPrefix(topic, deadletter.Prefix) {
+		return refusal.New(syscall.EACCES, fmt.Sprintf("user %d may not write to every topic, and %s may hold messages of any", a.UID(), topic), remedyRights)
+	}
 	if !a.Reads(topic) && !a.Writes(topic) {
 		verb = "read or write to"
 	}
@@ -102,7 +107,7 @@ func (p Policy) Permits(who Caller, n *Node, mask uint32) bool {
 // spans reports whether a node may show messages of several topics.
 func (n *Node) spans() bool {
 	topic := n.Topic()
-	return topic == "" || rights.Carries(topic)
+	return topic == "" || rights.Carries(topic) || n.row.screened
 }
 
 // viewerOf returns the Place.Viewer that a node has for a caller.

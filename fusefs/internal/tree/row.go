@@ -61,6 +61,8 @@ type row struct {
 	produces bool
 	// showsOwn lets such a member read and list it too, as the row shows them only what is theirs.
 	showsOwn bool
+	// screened means that the file, though it lies in one topic, may show a member less than it shows the owner.
+	screened bool
 	// steady means that a stat of the name, or a lookup in it, answers alike before and after a message is published.
 	steady bool
 	// grows names the file that raises inotify events as it grows: one of this row, or one in a directory of this row.

@@ -9,14 +9,30 @@ import (
 )
 
 // JSON gives each message as one object on a line.
-var JSON = Rendering{render: appendJSON, frame: jsonFrame, sizeFromBodyStart: jsonSizeFromBodyStart, form: render.JSON}
+var JSON = func() Rendering {
+	r := JSONWith("")
+	r.form = render.JSON
+	return r
+}()
 
-func appendJSON(dst []byte, item *backend.Item) ([]byte, error) {
+// JSONWith is JSON with more fields before the body. Each starts with its comma.
+func JSONWith(fields string) Rendering {
+	more := moreFields(fields)
+	return Rendering{render: more.appendJSON, frame: more.frame, sizeFromBodyStart: more.sizeFromBodyStart}
+}
+
+type moreFields string
+
+func (more moreFields) appendFields(dst []byte, item *backend.Item, size int) []byte {
+	return append(render.JSONFields(dst, item.Record, size), more...)
+}
+
+func (more moreFields) appendJSON(dst []byte, item *backend.Item) ([]byte, error) {
 	body, err := inflatedBody(item)
 	if err != nil {
 		return dst, err
 	}
-	dst = render.JSONFields(dst, item.Record, int(item.Size()))
+	dst = more.appendFields(dst, item, int(item.Size()))
 	if utf8.Valid(body) {
 		dst = render.JSONString(append(dst, `,"body":`...), body)
 	} else {
@@ -25,8 +41,8 @@ func appendJSON(dst []byte, item *backend.Item) ([]byte, error) {
 	return append(dst, "}\n"...), nil
 }
 
-func jsonFrame(item *backend.Item) frame {
-	fields, suffix := render.JSONFields(nil, item.Record, int(item.Size())), []byte(render.JSONEnd)
+func (more moreFields) frame(item *backend.Item) frame {
+	fields, suffix := more.appendFields(nil, item, int(item.Size())), []byte(render.JSONEnd)
 	if !utf8.Valid(item.StoredBody()) {
 		return frame{prefix: append(fields, render.JSONBinary...), suffix: suffix, encode: base64.StdEncoding.AppendEncode}
 	}
@@ -36,13 +52,13 @@ func jsonFrame(item *backend.Item) frame {
 	}}
 }
 
-// jsonSizeFromBodyStart knows the size of a binary body, as base64 depends only on its length.
-func jsonSizeFromBodyStart(item *backend.Item, bodyStart []byte, bodySize int) (size int64, known bool) {
+// sizeFromBodyStart knows the size of a binary body, as base64 depends only on its length.
+func (more moreFields) sizeFromBodyStart(item *backend.Item, bodyStart []byte, bodySize int) (size int64, known bool) {
 	for cut := range utf8.UTFMax { // bodyStart may end within a character
 		if utf8.Valid(bodyStart[:max(len(bodyStart)-cut, 0)]) {
 			return 0, false
 		}
 	}
-	fields := render.JSONFields(nil, item.Record, int(item.Size())+bodySize)
+	fields := more.appendFields(nil, item, int(item.Size())+bodySize)
 	return int64(len(fields) + len(render.JSONBinary+render.JSONEnd) + base64.StdEncoding.EncodedLen(bodySize)), true
 }

@@ -5,11 +5,11 @@
 package deadletter
 
 import (
-	"bytes"
 	"context"
 	"crypto/sha256"
 	"errors"
 	"slices"
+	"strconv"
 
 	"mqfs/backend"
 	"mqfs/layout"
@@ -42,7 +42,8 @@ func NewTopic(b backend.Backend, group string) *Topic {
 	return &Topic{Name: Prefix + group, backend: b, read: map[backend.Queue]*lettersRead{}}
 }
 
-func (t *Topic) queue(m Mark) backend.Queue {
+// Queue returns the one that a mark is in.
+func (t *Topic) Queue(m Mark) backend.Queue {
 	return backend.Queue{Topic: t.Name, Broker: m.Broker, ID: m.Queue}
 }
 
@@ -63,51 +64,55 @@ func (t *Topic) NextMark(ctx context.Context, broker string) (Mark, error) {
 	return Mark{Broker: info.Broker, Queue: info.ID, Epoch: info.Epoch, From: info.Next}, err
 }
 
-// Append writes a message's dead letter where a mark says.
-func (t *Topic) Append(ctx context.Context, mark Mark, item backend.Item) error {
-	letter, err := letterOf(item)
-	if err == nil {
-		_, err = t.backend.Append(ctx, t.queue(mark), mark.Epoch, []backend.Message{letter})
-	}
+// Append writes a dead letter where a mark says.
+func (t *Topic) Append(ctx context.Context, mark Mark, letter backend.Message) error {
+	_, err := t.backend.Append(ctx, t.Queue(mark), mark.Epoch, []backend.Message{letter})
 	return err
 }
 
-// letterOf adds where a message came from, unless it says so already or has no room.
-func letterOf(item backend.Item) (backend.Message, error) {
-	var own layout.Properties
-	for name, value := range item.Properties().All() {
-		if string(name) != layout.PropChecksum {
-			own = own.Append(name, value)
+// LetterOf returns the dead letter of a message that has died in a topic. The message may be an earlier letter.
+// It adds where the message came from and why it died, as far as there is room.
+func LetterOf(item backend.Item, topic string, cause Cause) (backend.Message, error) {
+	old := slices.Clip(item.Properties())
+	moved := old.Get(layout.PropRetryTopic) == nil || string(Origin(old)) != topic
+	// Without room to name this topic as well, the letter must not pass for one of the first.
+	crowded := moved && len(old.With(PropLastTopic, topic)) > layout.MaxProperties
+	var all layout.Properties
+	for name, value := range old.All() {
+		switch name := string(name); {
+		case name == layout.PropChecksum, name == PropReason, name == PropAttempts:
+		case name == PropLastTopic && moved, name == layout.PropRetryTopic && crowded:
+		default:
+			all = all.Append([]byte(name), value)
 		}
 	}
-	all := slices.Clip(own)
-	if own.Get(layout.PropRetryTopic) == nil {
-		all = all.With(layout.PropRetryTopic, string(item.Topic()))
-	} else if !bytes.Equal(own.Get(layout.PropRetryTopic), item.Topic()) {
-		all = all.With(PropLastTopic, string(item.Topic()))
+	add := func(name, value string) {
+		if more := slices.Clip(all).With(name, value); len(more) <= layout.MaxProperties {
+			all = more
+		}
 	}
-	if own.Get(layout.PropOriginID) == nil {
-		all = all.With(layout.PropOriginID, item.ID().String())
+	if first := all.Get(layout.PropRetryTopic); first == nil {
+		add(layout.PropRetryTopic, topic)
+	} else if moved && string(first) != topic {
+		add(PropLastTopic, topic)
 	}
-	if len(all) > layout.MaxProperties {
-		all = own
+	if old.Get(layout.PropOriginID) == nil {
+		add(layout.PropOriginID, item.ID().String())
 	}
+	add(PropReason, string(cause.Reason))
+	add(PropAttempts, strconv.Itoa(cause.Attempts))
 	body, err := item.AppendBody(nil)
 	return backend.Message{Body: body, Properties: all, Born: item.Born()}, err
 }
 
-// Find reports whether a message's dead letter lies where a mark says.
+// Find looks for a dead letter where a mark says, and returns its offset.
 // Each letter is found only once, as two messages may look alike.
-func (t *Topic) Find(ctx context.Context, mark Mark, item backend.Item) (found bool, err error) {
-	letter, err := letterOf(item)
-	if err != nil {
-		return false, err
-	}
-	info, err := t.backend.Queue(ctx, t.queue(mark))
+func (t *Topic) Find(ctx context.Context, mark Mark, letter backend.Message) (at layout.QueueOffset, found bool, err error) {
+	info, err := t.backend.Queue(ctx, t.Queue(mark))
 	if errors.Is(err, backend.ErrNotFound) || err == nil && info.Epoch != mark.Epoch {
-		return false, nil
+		return 0, false, nil
 	} else if err != nil {
-		return false, err
+		return 0, false, err
 	}
 	read := t.read[info.Queue]
 	if read == nil {
@@ -115,14 +120,17 @@ func (t *Topic) Find(ctx context.Context, mark Mark, item backend.Item) (found b
 		t.read[info.Queue] = read
 	}
 	if err := read.extend(ctx, t.backend, info, max(mark.From, info.First)); err != nil {
-		return false, err
+		return 0, false, err
 	}
 	key := fingerprintOf(letter.Body, letter.Properties)
-	i := slices.IndexFunc(read.offsets[key], func(offset layout.QueueOffset) bool { return offset >= mark.From })
-	if i >= 0 {
-		read.offsets[key] = slices.Delete(read.offsets[key], i, i+1)
+	alike := read.offsets[key]
+	slices.Sort(alike) // the later ones must be left for later marks
+	i, _ := slices.BinarySearch(alike, mark.From)
+	if i == len(alike) {
+		return 0, false, nil
 	}
-	return i >= 0, nil
+	at, read.offsets[key] = alike[i], slices.Delete(slices.Clone(alike), i, i+1)
+	return at, true, nil
 }
 
 // A fingerprint identifies a dead letter by what no broker changes.

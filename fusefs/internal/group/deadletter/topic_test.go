@@ -32,10 +32,12 @@ func TestALetterIsFoundOnceAndOnlyFromItsMark(t *testing.T) {
 	_, err = store.Append(ctx, backend.Queue{Topic: "t"}, 0, []backend.Message{{Body: []byte("job")}})
 	must(err)
 	item, topic := first("t"), NewTopic(store, "g")
+	letter, err := LetterOf(item, "t", Cause{Rejected, 1})
+	must(err)
 
 	before, err := topic.NextMark(ctx, "")
 	must(err)
-	must(topic.Append(ctx, before, item))
+	must(topic.Append(ctx, before, letter))
 	after, err := topic.NextMark(ctx, "")
 	must(err)
 	if p := first("%DLQ%g").Properties(); string(p.Get(layout.PropRetryTopic)) != "t" || string(p.Get(layout.PropOriginID)) != item.ID().String() {
@@ -45,7 +47,7 @@ func TestALetterIsFoundOnceAndOnlyFromItsMark(t *testing.T) {
 	otherTopic.Epoch++
 	topic = NewTopic(store, "g")
 	for i, mark := range []Mark{after, otherTopic, before, before} {
-		if found, err := topic.Find(ctx, mark, item); err != nil || found != (i == 2) {
+		if _, found, err := topic.Find(ctx, mark, letter); err != nil || found != (i == 2) {
 			t.Errorf("search %d: got %v and %v", i, found, err)
 		}
 	}
