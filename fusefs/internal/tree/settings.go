@@ -96,7 +96,9 @@ func (a settingsDirs) checkOffered(n *Node) error {
 }
 
 // isFinal reports whether a setting does what cannot be undone, so that no part of a value may come into force.
-func isFinal(n *Node) bool { return settings.IsPolicy(n.Name) || n.Name == settings.MaxAttempts }
+func isFinal(n *Node) bool {
+	return settings.IsPolicy(n.Name) || n.Name == settings.MaxAttempts || n.Name == settings.Tags
+}
 
 // checkCut keeps a truncation from making 1 byte of 10GB.
 func checkCut(n *Node, file []byte, size int64) error {
