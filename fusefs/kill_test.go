@@ -143,7 +143,18 @@ var endRests = append(set("quiet", "0"), step{name: "publish what has rested", d
 	return fuse.OK
 }})
 
-const inboxOfT = "topics/t/inbox"
+const (
+	inboxOfT     = "topics/t/inbox"
+	scheduledOfT = "topics/t/scheduled"
+)
+
+// keyedLines takes bodies and keys by turns.
+func keyedLines(pairs ...string) (text string) {
+	for pair := range slices.Chunk(pairs, 2) {
+		text += fmt.Sprintf(`{"body":%q,"keys":[%q]}`+"\n", pair[0], pair[1])
+	}
+	return text
+}
 
 func pendingName(offset int64) string { return "0-" + layout.FileName(offset) }
 
@@ -170,6 +181,26 @@ var stories = map[string]struct {
 			write("a", "\n"+`{"body":"4","queue":0}`+"\n"+`{"body":"5"}`), flush("a"), release("a"),
 		},
 		want: map[string]string{"topics/t/at/all": "1\n2\n" + longLine + "\n4\n5\n"},
+	},
+	"duplicate keys": {
+		steps: slices.Concat(set("unique-keys", "1h"), []step{
+			open("a", "json/topics/t/append", syscall.O_WRONLY),
+			write("a", keyedLines("1", "Aa", "2", "Aa", "3", "", "4", "Aa", "5", "BB", longLine, "", longLine, "", longLine, "", "6", "BB", longLine, "", "7", "")),
+			write("a", keyedLines("8", "BB")), flush("a"), release("a"),
+		}, drop("Aa", "9"), drop("b", "10")),
+		want: map[string]string{"topics/t/at/all": "1\n3\n5\n" + strings.Repeat(longLine+"\n", 4) + "7\n10\n"},
+	},
+	"delays": {
+		steps: []step{
+			open("a", "topics/t/after/1h", syscall.O_WRONLY), write("a", "1\n2"), flush("a"), write("a", "2\n3"), flush("a"), release("a"),
+			open("b", "json/topics/t/append", syscall.O_WRONLY),
+			write("b", `{"body":"4"}`+"\n"+`{"body":"5","deliver_at":"2h"}`+"\n"+`{"body":"6"}`+"\n"+`{"body":"7","deliver_at":"2100-01-01"}`), flush("b"), release("b"),
+			unlink(scheduledOfT, "1-"+layout.FileName(0)),
+		},
+		want: map[string]string{
+			"topics/t/at/all": "4\n6\n", scheduledOfT + "/1-" + layout.FileName(1): "22", scheduledOfT + "/" + pendingName(0): "7",
+			scheduledOfT: strings.Join([]string{"1-" + layout.FileName(1), "1-" + layout.FileName(2), "1-" + layout.FileName(3), pendingName(0)}, " "),
+		},
 	},
 	"inbox": {
 		steps: []step{

@@ -181,7 +181,7 @@ func TestFieldsThatAskForAFeatureAreRememberedOnce(t *testing.T) {
 		Must(t, err)
 	}
 	Equal(t, p.Ignored, []IgnoredField{
-		{"Delay_ms", "the message is visible at once; write it when it is due"},
+		{"Delay_ms", `the message is visible at once; to delay it, use "deliver_at"`},
 		{"priority", "messages come in the order of writing; give urgent ones a topic of their own"},
 	})
 }

@@ -141,6 +141,7 @@ func (s *Schedule) append(ctx context.Context, p *plan, topic backend.QueueInfo,
 		}
 	}
 	stored, err := s.config.Backend.Scatter(backend.Hurried(ctx), topic.Topic, topic.Epoch, messages, queues)
+	p.unsure = p.unsure || errors.Is(err, backend.ErrFailed)
 	var last [waiting.Queues]*parcel
 	for i, m := range parcels {
 		if m.message != nil {

@@ -49,11 +49,11 @@ func (s *Schedule) ownQueues(ctx context.Context, p *plan) ([]backend.QueueInfo,
 
 // save makes plans durable. The log goes first, or a row could speak of messages that a power cut then takes. It needs mu.
 func (s *Schedule) save(ctx context.Context, plans ...*plan) error {
-	if len(plans) == 0 {
-		return nil
-	}
 	rows := map[string]*row{}
 	for _, p := range plans {
+		if p.unsure {
+			continue
+		}
 		r := &row{Epoch: p.epoch}
 		for i := range p.indexes {
 			x := &p.indexes[i]
@@ -66,6 +66,9 @@ func (s *Schedule) save(ctx context.Context, plans ...*plan) error {
 				r.Ends[i] = q.Next
 			}
 		}
+	}
+	if len(rows) == 0 {
+		return nil
 	}
 	if err := s.config.Backend.Sync(ctx); err != nil {
 		return err
@@ -125,7 +128,8 @@ func (s *Schedule) recover(ctx context.Context) error {
 	if len(obsolete) > 0 {
 		err = ignoreShortage(s.manifest.Save(obsolete))
 	}
-	return errors.Join(err, ignoreShortage(s.saveProgress(ctx, true)))
+	_ = s.saveProgress(ctx, true) // a store that cannot be written can still be read, and Settle tries again
+	return err
 }
 
 // adopt makes the plan of a topic that has the name of a waiting one. A store that has lost its catalog has to be told so again.

@@ -67,6 +67,7 @@ type plan struct {
 
 	armed   bool // the saved row says where to look for marks, so messages may be delivered
 	unsaved bool
+	unsure  bool // writes stopped during a delivery, so only the next start can tell how far that got
 	failing bool // its last step has failed, and that has been reported
 
 	held      map[Place]int // are being cancelled

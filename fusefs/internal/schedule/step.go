@@ -64,24 +64,26 @@ func (s *Schedule) Start() {
 	ctx, cancel := context.WithCancel(context.Background())
 	unhook := s.stop
 	s.stop = func() { unhook(); cancel() }
-	s.loops.Go(func() {
-		for timer := time.NewTimer(0); ; {
-			select {
-			case <-ctx.Done():
-				return
-			case <-timer.C:
-			case <-s.news.wake:
-			}
-			pause := s.Step(context.WithoutCancel(ctx))
-			timer.Reset(pause)
-			if pause > 0 {
-				time.Sleep(shortestPause)
-			}
-		}
-	})
+	s.loops.Go(func() { s.stepUntilDone(ctx) })
 	s.loops.Go(func() {
 		periodic.Run(ctx.Done(), dropEvery, func() error { return s.DropDelivered(context.WithoutCancel(ctx)) }, func(err error) { s.config.Report("topics", err) })
 	})
+}
+
+func (s *Schedule) stepUntilDone(ctx context.Context) {
+	wait := func(d time.Duration, wake chan struct{}) {
+		select {
+		case <-ctx.Done():
+		case <-time.After(d):
+		case <-wake:
+		}
+	}
+	for ctx.Err() == nil {
+		if pause := s.Step(context.WithoutCancel(ctx)); pause > 0 {
+			wait(shortestPause, nil)
+			wait(pause-shortestPause, s.news.wake)
+		}
+	}
 }
 
 // clocks has the time for each queue of a waiting topic, in Unix milliseconds.

@@ -69,8 +69,6 @@ type Clock struct {
 	mu    sync.Mutex
 	now   row
 	saved row
-	// unset means that the machine has booted with a time of day in the past. The step that corrects it is time gone by.
-	unset bool
 }
 
 // Open returns the clock of a state directory. It writes nothing before the first Save.
@@ -83,7 +81,7 @@ func Open(state backend.State, read func() Reading) *Clock {
 		return c
 	}
 	start := r.Wall.Add(-c.now.Ahead)
-	if c.unset = start.Before(c.now.Seen); c.unset {
+	if start.Before(c.now.Seen) { // the time of day is wrong, as on a machine with no battery
 		start = c.now.Seen
 	}
 	c.now.Boot, c.now.Origin = r.Boot, start.Add(-r.Uptime).UTC()
@@ -96,14 +94,7 @@ func (c *Clock) Now() Moment {
 	defer c.mu.Unlock()
 	r := c.read()
 	steady := c.now.Origin.Add(r.Uptime)
-	ahead := r.Wall.Sub(steady)
-	if c.unset && ahead < c.now.Ahead {
-		return Moment{r.Wall, steady, ahead.Round(time.Second)}
-	}
-	if c.unset {
-		steady, c.unset = r.Wall.Add(-c.now.Ahead), false
-		c.now.Origin = steady.Add(-r.Uptime).UTC()
-	} else if (ahead - c.now.Ahead).Abs() > leastStep {
+	if ahead := r.Wall.Sub(steady); (ahead - c.now.Ahead).Abs() > leastStep {
 		c.now.Ahead = ahead
 	}
 	return Moment{r.Wall, steady, c.now.Ahead}

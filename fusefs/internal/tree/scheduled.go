@@ -100,7 +100,13 @@ func (a delays) lookup(ctx context.Context, _, n *Node) error {
 	return nil
 }
 
-func (n *Node) scheduledRendering() view.Rendering { return n.rendering(view.Body) }
+// scheduledRendering gives JSON that can be written again as it is, to schedule a copy.
+func (n *Node) scheduledRendering() view.Rendering {
+	if n.JSON {
+		return view.JSONWith(`,"deliver_at":"` + n.ModTime.Format("2006-01-02T15:04:05.000Z") + `"`)
+	}
+	return view.Body
+}
 
 func (a delays) read(ctx context.Context, n *Node) (Content, error) {
 	text, err := n.scheduledRendering().Open(ctx, a.backend, func(ctx context.Context) (backend.Item, error) {

@@ -13,6 +13,7 @@ import (
 	"mqfs/fusefs/internal/scan"
 	"mqfs/fusefs/internal/steady"
 	"mqfs/fusefs/internal/waiting"
+	"mqfs/internal/vfs"
 	"mqfs/layout"
 )
 
@@ -212,7 +213,11 @@ func (t *topic) saveIfFull(ctx context.Context) error {
 	if t.recount(); t.filter.recent.Load() < int64(most) || t.counted < most/100 {
 		return nil
 	}
-	return t.save(ctx, false)
+	// On a full disk the append is to find that out, as it can make room.
+	if err := t.save(ctx, false); !vfs.IsShortage(err) || t.counted > 2*most {
+		return err
+	}
+	return nil
 }
 
 // save makes the keys durable. With whole, it rewrites all runs.
