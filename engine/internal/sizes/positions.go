@@ -211,6 +211,11 @@ func (k *Keeper) Floor(_ context.Context, name backend.Queue, epoch backend.Epoc
 // Measure returns the lengths of a range of messages that has no gap, for one that is about to be made.
 // It also measures the queue that far, so that the end of its sizes cannot fall within the gap.
 func (k *Keeper) Measure(ctx context.Context, q backend.Queue, epoch backend.Epoch, r backend.Gap) (lengths queuetable.Lengths, err error) {
+	if r.To-r.From <= shortRange {
+		if lengths, ok := k.sumAll(ctx, backend.Text{Queue: q, Epoch: epoch, Form: render.JSON}, r); ok {
+			return lengths, nil
+		}
+	}
 	into := [...]*int64{render.Lines: &lengths.Lines, render.JSON: &lengths.JSON, render.Rows: &lengths.Rows}
 	for form := render.Lines; form <= render.Rows; form++ {
 		name := backend.Text{Queue: q, Epoch: epoch, Form: form}
@@ -224,4 +229,19 @@ func (k *Keeper) Measure(ctx context.Context, q backend.Queue, epoch backend.Epo
 		}
 	}
 	return lengths, nil
+}
+
+// shortRange is how many messages are quicker to read than the stretches from their ends to the marks.
+const shortRange = 64
+
+// sumAll reads a range for its lengths in every form. If a message is damaged, only the marks can tell those.
+func (k *Keeper) sumAll(ctx context.Context, name backend.Text, r backend.Gap) (_ queuetable.Lengths, ok bool) {
+	t, err := k.open(ctx, name, r.To)
+	if err != nil {
+		return queuetable.Lengths{}, false
+	}
+	sizes, damaged, sizesErr := k.sum(ctx, &t, r.From, r.To)
+	t.form = render.Lines
+	lines, _, err := k.sum(ctx, &t, r.From, r.To)
+	return sizes.Plus(lines), !damaged && errors.Join(sizesErr, err) == nil
 }

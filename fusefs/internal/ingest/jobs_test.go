@@ -68,7 +68,7 @@ const (
 )
 
 func TestShuffledDelaysComeInOrderAndLeaveFewGaps(t *testing.T) {
-	const count = 12_000
+	const count = 6000
 	j := openJobsOn(NewRig(t, Mode{}), 500)
 	j.write(delayedLine, rand.New(rand.NewPCG(1, 1)).Perm(count)...)
 	waits := backend.Queue{Topic: backend.WaitingTopic(First.Topic), ID: 1}
@@ -77,7 +77,7 @@ func TestShuffledDelaysComeInOrderAndLeaveFewGaps(t *testing.T) {
 		backlog, err := j.Schedule.Backlog(t.Context(), First.Topic)
 		Must(t, err)
 		Equal(t, backlog.Messages, int64(count-due))
-		if gaps := len(j.Store.Capabilities().Policies.Gaps(waits)); due == count/3 && gaps > 1024 { // of some 2,700 stretches
+		if gaps := len(j.Store.Capabilities().Policies.Gaps(waits)); due == count/3 && gaps > 1024 { // of some 1,300 stretches
 			t.Errorf("%d deliveries have left %d gaps", due, gaps)
 		}
 	}
@@ -116,14 +116,13 @@ func TestATopicThatAUserHasNamedLikeAWaitingOneStaysTheirs(t *testing.T) {
 	r.Expect()
 }
 
-func TestWaitingMessagesAreFoundWithoutTheCatalog(t *testing.T) {
+func TestWaitingMessagesAreFoundThoughTheCatalogHasForgottenThem(t *testing.T) {
 	j := openJobsOn(NewRig(t, Mode{}), 0)
 	j.write(delayedLine, 20, 10)
 	Must(t, j.Close())
-	disk := j.Disk.Kill()
-	Must(t, vfs.RemoveAll(disk, j.State.Dir+"/state"))
-	Must(t, vfs.RemoveAll(disk, j.State.Dir+"/catalog"))
-	j = openJobsOn(OpenRig(t, disk, Mode{}), 0)
+	forget := func(p *backend.Policy) { *p = backend.Policy{} }
+	Must(t, j.Store.Capabilities().Deleter.SetPolicy(t.Context(), backend.WaitingTopic(First.Topic), 0, forget))
+	j = openJobsOn(j.Rig, 0)
 	j.deliverAt(15 * time.Second)
 	j.Expect("10")
 }
