@@ -1,14 +1,17 @@
 package main
 
 import (
+	"bufio"
 	"bytes"
 	"encoding/xml"
 	"errors"
+	"fmt"
 	"hash/crc32"
 	"os"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 )
@@ -178,6 +181,18 @@ func TestLinesMatchOnlyThemselves(t *testing.T) {
 	copy(text, text[101:202])
 	if l.match(5000, crc32.ChecksumIEEE(text)) == nil {
 		t.Error("a repeated line passed for a lost one")
+	}
+}
+
+func TestAnEarlyRepeatedOrLostMessageFailsTheRowOfLateness(t *testing.T) {
+	due := func(number int) time.Time { return time.Now().Add(time.Duration(2*number-3) * time.Hour) }
+	for text, want := range map[string]string{"1..\n0..\n": "<nil>", "0..\n2..\n": "never written", "0..\n0..\n": "twice", "1..\n": "1 messages of 2"} {
+		if _, err := readLateness(bufio.NewReader(strings.NewReader(text)), 2, due); !strings.Contains(fmt.Sprint(err), want) {
+			t.Errorf("%q gives %v", text, err)
+		}
+	}
+	if _, err := readLateness(bufio.NewReader(strings.NewReader("2..\n")), 3, due); !strings.Contains(fmt.Sprint(err), "early") {
+		t.Errorf("an early message gives %v", err)
 	}
 }
 

@@ -28,6 +28,7 @@ func bulkRows() []row {
 		{"sync-100", "`cat` of 100 B lines into `append`, synced", mbPerSecond, planSynced(100)},
 		{"sync-1k", "`cat` of 1 KiB lines into `append`, synced", mbPerSecond, planSynced(1024)},
 		{"keyed", "JSON lines with a 100 B body and a key each, async", perSecond, planKeyed},
+		{"unique-keys", "the same JSON lines, with `unique-keys` at 1h", perSecond, planUniqueKeys},
 		{"watched", "`cat` of 100 B lines into `append`, async, with inotify watches", perSecond, planWatched},
 		{"read-100", "`cat messages`, 100 B, cached", perSecond, planRead(100)},
 		{"read-1k", "`cat messages`, 1 KiB, cached", perSecond, planRead(1024)},
@@ -79,11 +80,16 @@ func planLarge(b *bench) ([]side, error) {
 	}, err
 }
 
-func planKeyed(b *bench) ([]side, error) {
+func (b *bench) newKeyedLoad() (*load, error) {
 	l, err := b.newLoad(100)
 	if err == nil {
 		l.keyed, err = b.writeFile(l.writeKeyed)
 	}
+	return l, err
+}
+
+func planKeyed(b *bench) ([]side, error) {
+	l, err := b.newKeyedLoad()
 	b.note("RocketMQ is handed the same bodies and keys, and parses no JSON.")
 	return []side{
 		{name: "mqfs", measure: l.catAsync},

@@ -12,7 +12,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-func scaleRows() []row { return slices.Concat(startRows(), growthRows(), freeingRows(), crowdRows()) }
+func scaleRows() []row {
+	return slices.Concat(startRows(), growthRows(), freeingRows(), waitingRows(), crowdRows())
+}
 
 // A fixture is a directory that several rows share, since it is slow to fill.
 type fixture struct{ dir string }
