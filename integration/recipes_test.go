@@ -19,10 +19,12 @@ const orders = `mkdir -p mq/topics/orders/queues/1
 // recipes has a script for each section of the page, in which "step N" runs the section's Nth block of commands.
 var recipes = map[string]struct{ script, want string }{
 	"A job queue for cron": {`mkdir reports; for i in $(seq 40); do seq $i > "reports/day $i.csv"; done
-		step 1; step 2; echo ~/missing > mq/topics/jobs/append; step 3 2> complaints
-		for f in reports/*.csv; do zcat "$f.gz" | cmp - "$f"; done
-		grep -c missing complaints; cat mq/groups/workers/jobs/lag; ls mq/groups/workers/jobs/claimed`,
-		"1\n1\n"},
+		step 1; step 2; g=~/mq/groups/workers/jobs
+		until test -n "$(ls $g/dead)"; do step 3 2>> complaints; sleep 0.1; done
+		grep -c summary.csv complaints; echo total > summary.csv; step 4; cd; step 3
+		for f in reports/*.csv summary.csv; do zcat "$f.gz" | cmp - "$f"; done
+		cat $g/lag; find $g/claimed $g/dead -type f`,
+		"3\nreason\tattempts\nreturned\t3\n0\n"},
 	"A job queue that empties itself": {`mkdir incoming packed; for i in $(seq 5); do head -c 900000 /dev/zero > incoming/$i; done
 		step 1; step 2; cd; zcat packed/* | wc -c
 		while test -s mq/topics/uploads/messages; do sleep 0.05; done; cut -f 2-4 mq/topics/uploads/status | sed -n 2p`,

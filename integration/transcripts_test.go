@@ -11,7 +11,7 @@ import (
 // A newcomer types these pages' examples first, in order, in a new mount.
 func TestTranscriptsPrintWhatTheyShow(t *testing.T) {
 	t.Parallel()
-	for _, name := range []string{"README.md", "docs/concepts.md", "docs/deleting.md", "docs/outbox.md", "docs/settings.md"} {
+	for _, name := range []string{"README.md", "docs/concepts.md", "docs/deleting.md", "docs/jobs.md", "docs/outbox.md", "docs/settings.md"} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			s := newSandbox(t)
