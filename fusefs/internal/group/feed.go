@@ -181,7 +181,12 @@ func (f *Feed) acknowledgeTo(off int64) {
 		n++
 	}
 	if n > 0 {
-		eachRun(f.held[:n], f.progress.acknowledge)
+		// Tags may leave a run for each message, and they are saved for a successor together.
+		runs := map[*queue][]span{}
+		eachRun(f.held[:n], func(q *queue, s span) { runs[q] = append(runs[q], s) })
+		for q, spans := range runs {
+			f.progress.acknowledge(q, spans...)
+		}
 		end := f.held[n-1].end
 		if drop := min(end-f.textAt, int64(len(f.text))); drop > 0 {
 			f.text, f.textAt = append(f.text[:0], f.text[drop:]...), f.textAt+drop

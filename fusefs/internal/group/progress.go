@@ -181,25 +181,36 @@ func (p *progress) ackRoom(q *queue, offset layout.QueueOffset) (int64, error) {
 	return 0, backend.Errorf(backend.ErrLimit, "the group %s has %d acknowledgements out of order, which is the limit; acknowledge its oldest messages first", p.id.group, maxAhead)
 }
 
-// acknowledge counts a span as acknowledged, and has the next step save that.
-func (p *progress) acknowledge(q *queue, s span) {
-	if q.dropped || s.len() == 0 {
+// acknowledge counts spans as acknowledged, and has the next step save that.
+func (p *progress) acknowledge(q *queue, spans ...span) {
+	from, changed := q.offset, false
+	for _, s := range spans {
+		if q.dropped || s.len() == 0 {
+			continue
+		}
+		changed = true
+		if p.ahead.Add(q.markAcked(s)); q.kept != nil {
+			q.unsaved.add(s)
+		}
+		if s.To > q.offset || q.letters != nil {
+			if p.timeAcks {
+				q.ackedAt = p.now()
+			}
+			for page := pageOf(s.From); page <= pageOf(s.To-1); page++ {
+				put(&q.dirtyPages, page, true)
+			}
+		}
+	}
+	if !changed {
 		return
 	}
-	p.ahead.Add(q.markAcked(s))
 	if q.kept != nil {
-		q.unsaved.add(s)
+		if p.sifter.applies(q) { // with the skipped ones between them, they are a single span
+			q.unsaved.add(span{from, q.offset})
+		}
 		q.keepAcks()
 	}
 	p.listings.changed(p.id, q.name, span{}) // a full listing takes in others
-	if s.To > q.offset || q.letters != nil {
-		if p.timeAcks {
-			q.ackedAt = p.now()
-		}
-		for page := pageOf(s.From); page <= pageOf(s.To-1); page++ {
-			put(&q.dirtyPages, page, true)
-		}
-	}
 	p.markUnsaved(q)
 }
 
@@ -210,9 +221,7 @@ func (p *progress) skipMissing(q *queue, s span, found []backend.Item) {
 		missing = slices.AppendSeq(missing, q.skipped.gaps(span{s.From, item.QueueOffset()}))
 		s.From = item.QueueOffset() + 1
 	}
-	for _, s := range slices.AppendSeq(missing, q.skipped.gaps(s)) {
-		p.acknowledge(q, s)
-	}
+	p.acknowledge(q, slices.AppendSeq(missing, q.skipped.gaps(s))...)
 }
 
 // finish acknowledges a claimed message.
