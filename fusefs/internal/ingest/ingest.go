@@ -141,7 +141,7 @@ func (s *Service) openJobs(ctx context.Context, b backend.Backend, state backend
 		if err != nil {
 			return fmt.Errorf("opening the delayed messages: %w", err)
 		}
-		if s.Unique, err = unique.Open(ctx, unique.Config{Backend: b, State: state, Clock: clock, Report: o.Report, Recent: o.Recent}); err != nil {
+		if s.Unique, err = unique.Open(ctx, unique.Config{Backend: b, State: state, Clock: clock, Report: o.Report, Recent: o.Recent, Manual: o.Manual}); err != nil {
 			return fmt.Errorf("opening the unique keys: %w", err)
 		}
 	}

@@ -32,7 +32,9 @@ func openJobsOn(r *Rig, recent int) *jobs {
 	var err error
 	j.Service, err = Open(r.T.Context(), r.Store, Options{
 		Dir: r.State.Dir, FS: r.State.FS, Spare: r.State.Spare, Manual: true, Report: r.Report, Recent: recent,
-		Clocks: func() steady.Reading { return steady.Reading{Boot: "b", Uptime: j.uptime, Wall: bootTime.Add(j.uptime)} },
+		Clocks: func() steady.Reading {
+			return steady.Reading{Boot: "b", Uptime: j.uptime, Wall: bootTime.Add(j.uptime)}
+		},
 	})
 	Must(r.T, err)
 	r.T.Cleanup(func() { _ = j.Close() }) // the test may have closed it
@@ -128,7 +130,11 @@ func TestWaitingMessagesAreFoundThoughTheCatalogHasForgottenThem(t *testing.T) {
 }
 
 func TestOfConcurrentWritersOneStoresEachKey(t *testing.T) {
-	j := openJobsOn(NewRig(t, Mode{}), 50)
+	j := &jobs{Rig: NewRig(t, Mode{})}
+	var err error
+	j.Service, err = Open(t.Context(), j.Store, Options{Dir: j.State.Dir, FS: j.State.FS, Recent: 10})
+	Must(t, err)
+	defer func() { Must(t, j.Close()) }()
 	j.setUniqueKeys(time.Hour)
 	var writers sync.WaitGroup
 	for seed := range uint64(4) {

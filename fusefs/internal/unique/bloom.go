@@ -1,7 +1,6 @@
 package unique
 
 import (
-	"math/bits"
 	"sync/atomic"
 
 	"mqfs/fusefs/internal/runs"
@@ -37,6 +36,20 @@ func (b *wordBudget) filter(r *runs.Run) (filtered, error) {
 	return f, nil
 }
 
+// filterAll closes the runs if it fails.
+func (b *wordBudget) filterAll(all []*runs.Run) (done []filtered, _ error) {
+	for i, r := range all {
+		f, err := b.filter(r)
+		if err != nil {
+			b.close(done)
+			runs.Close(all[i:])
+			return nil, err
+		}
+		done = append(done, f)
+	}
+	return done, nil
+}
+
 func (b *wordBudget) close(all []filtered) {
 	for _, f := range all {
 		b.used.Add(-int64(len(f.words)))
@@ -46,11 +59,10 @@ func (b *wordBudget) close(all []filtered) {
 
 // place keeps a key's bits in one word, so that a lookup misses the processor's cache once at most.
 func (f filtered) place(k runs.Key) (word *uint64, mask uint64) {
-	n, _ := bits.Mul64(uint64(k.High), uint64(len(f.words)))
 	for i := range 5 {
 		mask |= 1 << (uint64(k.Low) >> (6 * i) & 63)
 	}
-	return &f.words[n], mask
+	return &f.words[scale(k, uint64(len(f.words)))], mask
 }
 
 func (f filtered) find(k runs.Key) (value int64, found bool, _ error) {

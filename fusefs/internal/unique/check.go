@@ -2,6 +2,7 @@ package unique
 
 import (
 	"context"
+	"slices"
 
 	"mqfs/backend"
 	"mqfs/fusefs/internal/runs"
@@ -17,7 +18,7 @@ type Check struct {
 	topic *topic
 	waits bool
 	now   int64
-	fresh map[runs.Key]int // the positions of the new keys
+	fresh []runs.Entry // the new keys, with their positions
 	start position
 }
 
@@ -52,24 +53,34 @@ func (c *Check) run(ctx context.Context, msgs []backend.Message) error {
 		return err
 	}
 	now := t.filter.config.Clock.Now()
-	c.now, c.start, c.fresh, c.Duplicates = now.Steady.UnixMilli(), *c.read(), make(map[runs.Key]int, len(msgs)), nil
-	since := t.since(now)
+	c.now, c.start, c.Duplicates = now.Steady.UnixMilli(), *c.read(), nil
+	var firsts table
+	firsts.reserve(len(msgs))
 	for i, m := range msgs {
-		key := waiting.FirstKey(m.Properties, c.waits)
-		if len(key) == 0 {
-			continue
-		}
-		digest := digestOf(key)
-		at, err := t.keys.get(digest)
-		if err != nil {
-			return err
-		}
-		if _, inBatch := c.fresh[digest]; inBatch || at > since {
-			c.Duplicates = append(c.Duplicates, i)
-		} else {
-			c.fresh[digest] = i
+		if key := waiting.FirstKey(m.Properties, c.waits); len(key) > 0 {
+			digest := digestOf(key)
+			if _, repeated := firsts.get(digest); repeated {
+				c.Duplicates = append(c.Duplicates, i)
+			} else {
+				firsts.put(digest, int64(i))
+			}
 		}
 	}
+	// In the order of their digests, the lookups go through memory from one end to the other.
+	c.fresh = firsts.sorted()
+	since, fresh := t.since(now), c.fresh[:0]
+	for _, e := range c.fresh {
+		switch at, err := t.keys.get(e.Key); {
+		case err != nil:
+			return err
+		case at > since:
+			c.Duplicates = append(c.Duplicates, int(e.Value))
+		default:
+			fresh = append(fresh, e)
+		}
+	}
+	c.fresh = fresh
+	slices.Sort(c.Duplicates)
 	return nil
 }
 
@@ -79,11 +90,11 @@ func (c *Check) End(ctx context.Context, done, stored int) {
 	defer t.turn.Unlock()
 	t.dropped.Add(int64(done - stored))
 	_ = t.locked(func() error {
-		for digest, i := range c.fresh {
-			if i < done {
-				t.keys.put(digest, c.now)
-			}
+		fresh := slices.DeleteFunc(c.fresh, func(e runs.Entry) bool { return e.Value >= int64(done) })
+		for i := range fresh {
+			fresh[i].Value = c.now
 		}
+		t.keys.recent.add(fresh)
 		// If nothing else has come, these messages need not be read.
 		queues, err := t.queues(ctx, c.waits)
 		end, read := endOf(queues), c.read()

@@ -22,9 +22,14 @@ type keySet struct {
 	dir    *runs.Dir
 	budget *wordBudget
 
+	// From the oldest keys to the newest.
 	saved  []runs.Info // until load opens them
 	runs   []filtered
-	recent map[runs.Key]int64
+	filing *filing // nil unless a run is being written
+	recent table
+
+	spare  table // the memory of the last filing
+	listed int64 // no row has a run with a later number
 }
 
 func (s *keySet) load() error {
@@ -33,7 +38,7 @@ func (s *keySet) load() error {
 	}
 	opened, err := s.dir.Open(s.saved)
 	if err == nil {
-		err = s.replace(0, opened)
+		s.runs, err = s.budget.filterAll(opened)
 	}
 	if err == nil {
 		s.saved = nil
@@ -41,26 +46,20 @@ func (s *keySet) load() error {
 	return err
 }
 
-// replace puts runs in place of all but the first kept. If it fails, it closes them.
-func (s *keySet) replace(kept int, with []*runs.Run) error {
-	var added []filtered
-	for i, r := range with {
-		f, err := s.budget.filter(r)
-		if err != nil {
-			s.budget.close(added)
-			runs.Close(with[i:])
-			return err
+// drop closes runs. Those that a row may list are removed once it no longer does.
+func (s *keySet) drop(all []filtered) {
+	s.budget.close(all)
+	for _, r := range all {
+		if r.File > s.listed {
+			s.dir.Remove([]runs.Info{r.Info})
 		}
-		added = append(added, f)
 	}
-	s.budget.close(s.runs[kept:])
-	s.runs = append(s.runs[:kept], added...)
-	return nil
 }
 
 func (s *keySet) clear() {
-	s.budget.close(s.runs)
-	s.saved, s.runs, s.recent = nil, nil, nil
+	_ = s.finishFiling() // its keys go too
+	s.drop(s.runs)
+	s.saved, s.runs, s.recent, s.spare = nil, nil, table{}, table{}
 }
 
 func (s *keySet) plain() (all []*runs.Run) {
@@ -70,62 +69,41 @@ func (s *keySet) plain() (all []*runs.Run) {
 	return all
 }
 
-func (s *keySet) infos() []runs.Info { return append(runs.Infos(s.plain()), s.saved...) }
+// list returns the runs, for a row.
+func (s *keySet) list() []runs.Info {
+	infos := append(runs.Infos(s.plain()), s.saved...)
+	for _, info := range infos {
+		s.listed = max(s.listed, info.File)
+	}
+	return infos
+}
 
 // get returns forgotten for a key that it lacks.
 func (s *keySet) get(k runs.Key) (int64, error) {
-	if at, ok := s.recent[k]; ok {
+	if at, ok := s.recent.get(k); ok {
 		return at, nil
 	}
-	for _, r := range slices.Backward(s.runs) {
-		if at, ok, err := r.find(k); ok || err != nil {
+	if s.filing != nil {
+		if at, ok := s.filing.keys.get(k); ok {
+			return at, nil
+		}
+	}
+	for i := len(s.runs) - 1; i >= 0; i-- {
+		if at, ok, err := s.runs[i].find(k); ok || err != nil {
 			return at, err
 		}
 	}
 	return forgotten, nil
 }
 
-func (s *keySet) put(k runs.Key, at int64) {
-	if s.recent == nil {
-		s.recent = map[runs.Key]int64{}
-	}
-	s.recent[k] = at
-}
-
-// file moves the recent keys to a run, without those stored up to since. With whole, it rewrites every run.
-func (s *keySet) file(since int64, whole bool) error {
-	entries := make([]runs.Entry, 0, len(s.recent))
-	for k, at := range s.recent {
-		entries = append(entries, runs.Entry{Key: k, Value: at})
-	}
-	slices.SortFunc(entries, runs.ByKey)
-	var kept int
-	if !whole {
-		kept = runs.Kept(s.plain(), len(entries))
-	}
-	var all runs.Cursors
-	for _, r := range s.runs[kept:] {
-		all = append(all, r.From(0))
-	}
-	written, err := s.dir.Write(append(all, runs.Over(entries)), func(e runs.Entry) bool {
-		return e.Value > since || e.Value == forgotten && kept > 0 // an older run may still have the key
-	})
-	if err == nil {
-		err = s.replace(kept, written)
-	}
-	if err == nil {
-		clear(s.recent)
-	}
-	return err
-}
-
 // expire drops the oldest runs while they have only keys that were stored up to since, and reports whether there were any.
+// No filing may be under way.
 func (s *keySet) expire(since int64) bool {
 	var n int
 	for n < len(s.runs) && s.runs[n].Largest <= since {
 		n++
 	}
-	s.budget.close(s.runs[:n])
+	s.drop(s.runs[:n])
 	s.runs = slices.Delete(s.runs, 0, n)
 	return n > 0
 }

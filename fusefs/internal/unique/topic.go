@@ -101,8 +101,8 @@ func (t *topic) locked(do func() error) error {
 }
 
 func (t *topic) recount() {
-	t.filter.recent.Add(int64(len(t.keys.recent) - t.counted))
-	t.counted = len(t.keys.recent)
+	t.filter.recent.Add(int64(t.keys.recent.count - t.counted))
+	t.counted = t.keys.recent.count
 }
 
 func (t *topic) reset() {
@@ -199,7 +199,7 @@ func (t *topic) read(ctx context.Context, q backend.QueueInfo, from layout.Queue
 		digest := digestOf(key)
 		var known int64
 		if known, err = t.keys.get(digest); at > known && err == nil {
-			t.keys.put(digest, at)
+			t.keys.recent.put(digest, at)
 			err = t.saveIfFull(ctx)
 		}
 		return err == nil
@@ -213,28 +213,43 @@ func (t *topic) saveIfFull(ctx context.Context) error {
 	if t.recount(); t.filter.recent.Load() < int64(most) || t.counted < most/100 {
 		return nil
 	}
-	// On a full disk the append is to find that out, as it can make room.
-	if err := t.save(ctx, false); !vfs.IsShortage(err) || t.counted > 2*most {
-		return err
+	err := t.keys.finishFiling()
+	t.recount()
+	if t.startFiling(ctx, false); t.filter.config.Manual {
+		err = errors.Join(err, t.keys.finishFiling())
 	}
-	return nil
+	if vfs.IsShortage(err) && t.counted < 4*most { // the append is to find that out, as it can make room
+		return nil
+	}
+	return err
+}
+
+func (t *topic) startFiling(ctx context.Context, whole bool) {
+	c := t.filter.config
+	t.unsaved = true
+	t.keys.startFiling(t.since(c.Clock.Now()), whole, func() error { return t.prepare(ctx) })
+}
+
+// prepare makes durable what the keys and their times rely on.
+func (t *topic) prepare(ctx context.Context) error {
+	_, err := t.filter.config.Clock.Save()
+	return errors.Join(err, t.filter.config.Backend.Sync(ctx))
 }
 
 // save makes the keys durable. With whole, it rewrites all runs.
 func (t *topic) save(ctx context.Context, whole bool) error {
-	c := t.filter.config
-	now, err := c.Clock.Save()
-	if err = errors.Join(err, c.Backend.Sync(ctx)); err != nil {
+	err := t.keys.finishFiling()
+	if (t.keys.recent.count > 0 || whole) && (err == nil || vfs.IsShortage(err)) {
+		t.startFiling(ctx, whole)
+		err = t.keys.finishFiling()
+	} else if err == nil {
+		err = t.prepare(ctx)
+	}
+	if err != nil {
 		return err
 	}
-	if len(t.keys.recent) > 0 || whole {
-		if err := t.keys.file(t.since(now), whole); err != nil {
-			return err
-		}
-		t.Erased = t.Erased && !whole
-	}
-	t.unsaved = true
-	return t.saveRow(&row{t.state, t.keys.infos()})
+	t.Erased, t.unsaved = t.Erased && !whole, true
+	return t.saveRow(&row{t.state, t.keys.list()})
 }
 
 func (t *topic) saveRow(r *row) error {
@@ -258,14 +273,18 @@ func (t *topic) maintain(ctx context.Context) error {
 	if err := t.catchUp(ctx); err != nil {
 		return err
 	}
-	t.unsaved = t.keys.expire(t.since(t.filter.config.Clock.Now())) || t.unsaved
-	if len(t.keys.recent) > 0 || t.unsaved || t.moved || t.Erased {
-		return t.save(ctx, t.Erased)
-	}
-	t.keys.recent = nil // an idle topic gives its memory back
-	if len(t.keys.runs) > 0 {
-		_, err := t.filter.config.Clock.Save()
+	if err := t.keys.finishFiling(); err != nil {
 		return err
 	}
-	return nil
+	t.unsaved = t.keys.expire(t.since(t.filter.config.Clock.Now())) || t.unsaved
+	var err error
+	if t.keys.recent.count > 0 || t.unsaved || t.moved || t.Erased {
+		err = t.save(ctx, t.Erased)
+	} else if len(t.keys.runs) > 0 {
+		_, err = t.filter.config.Clock.Save()
+	}
+	if err == nil { // the tables of a burst are given back
+		t.keys.recent, t.keys.spare = table{}, table{}
+	}
+	return err
 }

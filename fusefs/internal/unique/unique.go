@@ -26,8 +26,8 @@ import (
 const (
 	// stateName is that of the directory of runs, and of the journal.
 	stateName = "unique"
-	// defaultRecent is how many keys all topics keep in memory together.
-	defaultRecent = 100_000
+	// defaultRecent is how many keys all topics gather in memory before they go to a run.
+	defaultRecent = 64 << 10
 )
 
 // Config is what a Filter needs. The back end must offer Policies.
@@ -39,6 +39,8 @@ type Config struct {
 	Report func(path string, err error)
 	// Recent replaces defaultRecent, so that a test soon has runs.
 	Recent int
+	// Manual has each call wait for the run that it starts, so that a seeded run repeats.
+	Manual bool
 }
 
 // A Filter serves one writable store. Its methods may run concurrently.
@@ -71,6 +73,7 @@ func Open(ctx context.Context, c Config) (_ *Filter, err error) {
 	for name, r := range f.manifest.All() {
 		t := f.topic(name)
 		t.keys.saved, t.state = r.Runs, r.state
+		t.keys.list()
 		if err := t.allowForLoss(ctx); err != nil {
 			return nil, errors.Join(err, f.manifest.Close())
 		}
@@ -121,7 +124,7 @@ func (f *Filter) each(do func(*topic) error) (failures error) {
 // Settle has to come between choosing messages and deleting them, or a restart would not find their keys.
 func (f *Filter) Settle() error {
 	return f.each(func(t *topic) error {
-		if err := t.catchUp(context.Background()); err != nil || len(t.keys.recent) == 0 && !t.unsaved {
+		if err := t.catchUp(context.Background()); err != nil || t.keys.recent.count == 0 && !t.unsaved {
 			return err
 		}
 		return t.save(context.Background(), false)
@@ -145,7 +148,7 @@ func (f *Filter) Forget(ctx context.Context, r layout.Record) error {
 		if err := t.catchUp(ctx); err != nil {
 			return err
 		}
-		t.keys.put(digestOf(key), forgotten)
+		t.keys.recent.put(digestOf(key), forgotten)
 		t.Erased = true
 		return t.save(ctx, false)
 	})
