@@ -81,7 +81,7 @@ func startServices(dir string, b backend.Backend, o Options, log *handover.Log) 
 			return nil, err
 		}
 		options.LockTopic, s.Monitor.Notes = s.Ingest.Lines.Producer.LockTopic, s.Ingest.Notes()
-		s.Monitor.Inboxes = s.Ingest.Inboxes
+		s.Monitor.Inboxes, s.Monitor.Schedule, s.Monitor.Unique = s.Ingest.Inboxes, s.Ingest.Schedule, s.Ingest.Unique
 		if s.Ingest.Schedule != nil {
 			s.Scheduled = s.Ingest.Schedule
 		}

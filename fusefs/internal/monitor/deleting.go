@@ -26,10 +26,10 @@ func (m *Monitor) governedTopics(ctx context.Context, due map[string]string) (al
 	if policies == nil {
 		return nil
 	}
-	topics, _ := m.Backend.Topics(ctx) // a store fails only once it is closed
+	topics, _, _ := m.topics(ctx) // a store fails only once it is closed
 	var dropping []string
 	for _, topic := range topics {
-		if p := policies.Policy(topic); p != (backend.Policy{}) {
+		if p := policies.Policy(topic); p.Deletes() {
 			if all = append(all, governed{topic: topic, policy: p, due: due[topic]}); p.DropAcknowledged {
 				dropping = append(dropping, topic)
 			}
@@ -61,7 +61,7 @@ type dueCache struct {
 // dueLine returns the comment that ends a topic's status, if it has a policy.
 func (m *Monitor) dueLine(ctx context.Context, topic string) []byte {
 	can, c := m.Backend.Capabilities(), &m.lastDue
-	if can.Policies == nil || can.Policies.Policy(topic) == (backend.Policy{}) {
+	if can.Policies == nil || !can.Policies.Policy(topic).Deletes() {
 		return nil
 	}
 	c.mu.Lock()
@@ -88,7 +88,12 @@ func (m *Monitor) collectDeleting(ctx context.Context, st *state, a rights.Acces
 	}
 }
 
-func queuePath(q backend.Queue) string { return "topics/" + q.Topic + "/queues/" + q.Name() }
+func queuePath(q backend.Queue) string {
+	if backend.IsWaitingTopic(q.Topic) {
+		return q.Topic + " (delayed messages)"
+	}
+	return "topics/" + q.Topic + "/queues/" + q.Name()
+}
 
 func (st *state) reportDeleting(r *report) {
 	if space := st.store.Space; !st.store.ReadOnly && st.store.Failure == nil { // otherwise nothing is being freed here

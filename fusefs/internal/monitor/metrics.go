@@ -35,6 +35,7 @@ func (m *Monitor) Metrics(ctx context.Context, a rights.Access) []byte {
 	if st.store != nil {
 		exposeStore(e, st.store)
 		st.exposeDeleting(e)
+		st.exposeProducing(e)
 		complete = m.exposeTopics(ctx, e, a) && complete
 	} else {
 		exposeServers(e, st.servers)
@@ -104,9 +105,9 @@ func exposeWaiting(e *exposition, all []inbox.Waiting) (complete bool) {
 
 // exposeTopics goes by the queues' offsets, so a read-only mount shows the rates of whoever writes the store.
 func (m *Monitor) exposeTopics(ctx context.Context, e *exposition, a rights.Access) (complete bool) {
-	topics, err := m.Backend.Topics(ctx)
+	topics, _, err := m.topics(ctx)
 	all := len(topics)
-	topics = slices.DeleteFunc(slices.Clone(topics), func(topic string) bool { return !a.Reads(topic) })
+	topics = slices.DeleteFunc(topics, func(topic string) bool { return !a.Reads(topic) })
 	complete = err == nil && all == len(topics) && all <= maxSeries
 	held := exposition{mount: e.mount}
 	held.family("topic_messages", "Messages that a topic holds.")

@@ -13,13 +13,18 @@ import (
 	"mqfs/fusefs/internal/group"
 	"mqfs/fusefs/internal/inbox"
 	"mqfs/fusefs/internal/rights"
+	"mqfs/fusefs/internal/schedule"
+	"mqfs/fusefs/internal/unique"
 )
 
 // Monitor reports on one mount.
 type Monitor struct {
-	Backend    backend.Backend
-	Groups     *group.Service
-	Inboxes    *inbox.Set // nil in a read-only mount
+	Backend backend.Backend
+	Groups  *group.Service
+	Inboxes *inbox.Set // nil in a read-only mount
+	// Schedule and Unique are nil unless the mount writes a store.
+	Schedule   *schedule.Schedule
+	Unique     *unique.Filter
 	Errors     *ErrorLog
 	Rights     *rights.Store // nil in a private mount
 	MountPoint string
@@ -40,6 +45,8 @@ type state struct {
 	backlogs         []group.Backlog // of those of them that could be read
 	waiting          []inbox.Waiting
 	governed         []governed
+	scheduled        []schedule.Backlog
+	duplicates       []unique.Count
 	refusals         map[syscall.Errno]int64
 	lastFault        time.Time
 	notes            []string
@@ -67,6 +74,7 @@ func (m *Monitor) collect(ctx context.Context, a rights.Access) *state {
 	if can.Status != nil {
 		s.store = new(can.Status())
 		m.collectDeleting(ctx, s, a)
+		m.collectProducing(ctx, s, a)
 		s.notes = slices.Concat(s.store.Notes, s.notes)
 	}
 	return s

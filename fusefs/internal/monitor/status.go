@@ -35,6 +35,7 @@ func (st *state) status() []byte {
 	}
 	r.add(workerLabel, fmt.Sprint(os.Getpid()))
 	reportWaiting(&r, st.waiting)
+	st.reportProducing(&r)
 	st.reportGroups(&r)
 	reportNotes(&r, st.notes)
 	return r.text()

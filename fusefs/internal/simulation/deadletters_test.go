@@ -4,8 +4,6 @@ import (
 	"flag"
 	"fmt"
 	"slices"
-	"sync/atomic"
-	"syscall"
 	"testing"
 	"time"
 
@@ -15,7 +13,6 @@ import (
 	"mqfs/fusefs/internal/group/deadletter"
 	"mqfs/fusefs/internal/retain"
 	"mqfs/fusefs/internal/steady"
-	"mqfs/internal/vfs/memfs"
 	"mqfs/layout"
 )
 
@@ -61,27 +58,14 @@ type workshop struct {
 }
 
 func TestDeadLettersAndBackOff(t *testing.T) {
-	first, runs := uint64(1), *deadLetterSeeds
-	if *onlySeed != 0 {
-		first, runs = *onlySeed, 1
-	}
-	var passed atomic.Int64
-	onEachCore(t, runs, func(t *testing.T, i int) {
-		seed := first + uint64(i)
-		w := &workshop{world: newWorld(seed)}
-		if err := w.run(t, w.simulate); err != nil {
-			t.Errorf("seed %d, after crash %d: %v\nto repeat it: go test ./fusefs/internal/simulation -run DeadLetters -seed %[1]d", seed, w.crashes, err)
-			return
-		}
-		passed.Add(1)
-	})
-	t.Logf("%d seeds of %d crashes each lost and doubled nothing", passed.Load(), crashesPerDeadLetterRun)
+	passed := playSeeds(t, *deadLetterSeeds, func(t *testing.T, w *world) error { return w.run(t, (&workshop{world: w}).simulate) })
+	t.Logf("%d seeds of %d crashes each lost and doubled nothing", passed, crashesPerDeadLetterRun)
 }
 
 func (w *workshop) simulate() {
-	w.large = false
+	w.large, w.onlyCrashes = false, true
 	for w.start(); w.crashes < crashesPerDeadLetterRun; w.crashes++ {
-		w.crashWithin(120)
+		w.crashWithin(120, w.crashNow)
 		for steps := w.rng.IntN(60); steps > 0 && w.afterCrash == nil; steps-- {
 			if w.act(w.tasks[w.rng.IntN(len(w.tasks))]); w.afterCrash == nil {
 				w.check()
@@ -91,27 +75,13 @@ func (w *workshop) simulate() {
 			w.crashNow()
 		}
 		if w.fault = nil; w.rng.IntN(3) == 0 {
-			w.crashWithin(30)
+			w.crashWithin(30, w.crashNow)
 		}
 		for !w.start() {
 		}
 	}
 	w.wait(longestDelay)
 	w.check()
-}
-
-func (w *workshop) crashWithin(calls int) {
-	left := 1 + w.rng.IntN(calls)
-	w.fault = func(op memfs.Op) error {
-		if op.Mutates() {
-			if left--; left == 0 {
-				w.note("before %v %s:", op.Kind, op.Path)
-				w.crashNow()
-				return syscall.EIO
-			}
-		}
-		return nil
-	}
 }
 
 // crashNow may also step the time of day. Across a power cut, only a step back can be noticed.

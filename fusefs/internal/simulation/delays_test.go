@@ -8,7 +8,6 @@ import (
 	"strconv"
 	"strings"
 	"sync/atomic"
-	"syscall"
 	"testing"
 	"time"
 
@@ -18,7 +17,6 @@ import (
 	"mqfs/fusefs/internal/producer"
 	"mqfs/fusefs/internal/schedule"
 	"mqfs/fusefs/internal/steady"
-	"mqfs/internal/vfs/memfs"
 	"mqfs/layout"
 )
 
@@ -36,23 +34,13 @@ type planner struct {
 	ledger
 	boots    int
 	bootedAt time.Duration // the world's uptime never starts anew, and is the true time
-	deleting bool          // no call fails, as a deletion goes ahead on a full disk at the risk of a repeat
 }
 
 func TestDelaysAndDuplicates(t *testing.T) {
-	first, runs := uint64(1), *delaySeeds
-	if *onlySeed != 0 {
-		first, runs = *onlySeed, 1
-	}
-	var passed, delivered, cancelled, dropped atomic.Int64
-	onEachCore(t, runs, func(t *testing.T, i int) {
-		seed := first + uint64(i)
-		w := &planner{world: newWorld(seed)}
-		if err := w.run(t, w.simulate); err != nil {
-			t.Errorf("seed %d, after crash %d: %v\nto repeat it: go test ./fusefs/internal/simulation -run Delays -seed %[1]d", seed, w.crashes, err)
-			return
-		}
-		passed.Add(1)
+	var delivered, cancelled, dropped atomic.Int64
+	passed := playSeeds(t, *delaySeeds, func(t *testing.T, base *world) error {
+		w := &planner{world: base}
+		err := w.run(t, w.simulate)
 		for _, j := range w.jobs {
 			switch {
 			case j.joined && j.delay != nil:
@@ -63,16 +51,17 @@ func TestDelaysAndDuplicates(t *testing.T) {
 				dropped.Add(1)
 			}
 		}
+		return err
 	})
 	t.Logf("%d seeds of %d crashes each: %d delayed messages joined once, %d were cancelled, and %d duplicates were dropped",
-		passed.Load(), crashesPerDelayRun, delivered.Load(), cancelled.Load(), dropped.Load())
+		passed, crashesPerDelayRun, delivered.Load(), cancelled.Load(), dropped.Load())
 }
 
 func (w *planner) simulate() {
 	w.large, w.unique = false, w.rng.IntN(2) == 0
 	w.start()
 	for ; w.crashes < crashesPerDelayRun; w.crashes++ {
-		w.crashWithin(250)
+		w.crashWithin(250, w.crashNow)
 		for steps := w.rng.IntN(50); steps > 0 && w.afterCrash == nil; steps-- {
 			if w.act(); w.afterCrash == nil {
 				w.observe()
@@ -86,7 +75,7 @@ func (w *planner) simulate() {
 			w.crashNow()
 		}
 		if w.fault = nil; w.rng.IntN(3) == 0 {
-			w.crashWithin(40)
+			w.crashWithin(40, w.crashNow)
 		}
 		for !w.start() {
 			if w.afterCrash == nil {
@@ -104,26 +93,6 @@ func (w *planner) simulate() {
 	queues, _ := w.store.Queues(ctx, backend.WaitingTopic(jobTopic)) // a run may have delayed nothing
 	require(!slices.ContainsFunc(queues, func(q backend.QueueInfo) bool { return q.Messages() > 0 }), "waiting records are left: %v", queues)
 	w.check()
-}
-
-// crashWithin also makes a call fail before the crash, now and then.
-func (w *planner) crashWithin(calls int) {
-	left, failing := 1+w.rng.IntN(calls), w.rng.IntN(4*calls)
-	w.fault = func(op memfs.Op) error {
-		if !op.Mutates() {
-			return nil
-		}
-		if left--; left == 0 {
-			w.note("before %v %s:", op.Kind, op.Path)
-			w.crashNow()
-			return syscall.EIO
-		}
-		if f := failures[failing%len(failures)]; left == failing && !w.deleting && f.appliesTo(op) {
-			w.note("  %s at %s %s", f.name, op.Kind, op.Path)
-			return f.err(op)
-		}
-		return nil
-	}
 }
 
 func (w *planner) crashNow() {
@@ -193,9 +162,9 @@ func (w *planner) act() {
 		w.note("checkpoint and free")
 		w.ok(errors.Join(w.store.Checkpoint(), w.store.Free()))
 	case w.faults == 0:
-		w.deleting = true
-		[]func(){w.cancel, w.cancel, w.dropDelivered, w.dropDelivered, w.dropOldest, w.dropOldest, w.erase}[n-17]()
-		w.deleting = false
+		w.onlyCrashes = true // on a full disk a deletion goes ahead, at the risk of a repeat
+		[]func(){w.cancel, w.cancel, w.dropDelivered, w.dropDelivered, w.dropOldest, w.expire, w.erase}[n-17]()
+		w.onlyCrashes = false
 	}
 }
 
@@ -311,6 +280,14 @@ func (w *planner) dropOldest() {
 	w.note("drop %v", span)
 	if w.ok(w.ingest.Settle()) {
 		w.ok(w.store.Capabilities().Deleter.Drop(ctx, []backend.Span{span}))
+	}
+}
+
+func (w *planner) expire() {
+	w.note("expire")
+	if w.ok(w.ingest.Maintain()) { // so that nothing is published, and then deleted unseen
+		w.observe()
+		w.ok(w.store.Clean())
 	}
 }
 

@@ -45,14 +45,15 @@ type world struct {
 	history      []string
 	crashes      int
 
-	disk       *memfs.FS
-	fault      func(memfs.Op) error          // decides the fate of each call, if set
-	skips      func(memfs.Kind, string) bool // picks the syncs that the disk only pretends to do, if set
-	faultsOff  bool                          // the model is looking, so no call fails
-	faults     int                           // calls that failed since the process started
-	errors     int                           // that the process has told of
-	afterCrash *memfs.FS                     // what a crash has left, once the process is dead
-	worst      crashKind                     // since the model last judged
+	disk        *memfs.FS
+	fault       func(memfs.Op) error          // decides the fate of each call, if set
+	skips       func(memfs.Kind, string) bool // picks the syncs that the disk only pretends to do, if set
+	faultsOff   bool                          // the model is looking, so no call fails
+	onlyCrashes bool                          // crashWithin makes no call fail
+	faults      int                           // calls that failed since the process started
+	errors      int                           // that the process has told of
+	afterCrash  *memfs.FS                     // what a crash has left, once the process is dead
+	worst       crashKind                     // since the model last judged
 
 	process
 	topics [2]*topic

@@ -31,7 +31,7 @@ func ParseAge(text string) (d time.Duration, isAge bool, _ error) {
 	return time.Duration(n) * unit, true, nil
 }
 
-// ParseDay returns the first moment of a date in a zone, even where the clocks skip midnight.
+// ParseDay returns the first moment in a zone of a date, or of one some days later, even where the clocks skip midnight.
 func ParseDay(text string, zone *time.Location, daysLater int) (time.Time, bool) {
 	day, err := time.Parse(time.DateOnly, text)
 	day = day.AddDate(0, 0, daysLater)

@@ -78,8 +78,8 @@ func ParseRange(text string, now time.Time) (Range, error) {
 	case from.kind == to.kind && from.value > to.value:
 		return Range{}, backend.Errorf(backend.ErrInvalid, "the range %q ends before it starts; write %s..%s", text, last, first)
 	}
-	_, _, startMoves := splitAge(first)
-	_, _, endMoves := splitAge(last)
+	_, startMoves, _ := timetext.ParseAge(first)
+	_, endMoves, _ := timetext.ParseAge(last)
 	return Range{from: from, to: to, startMoves: startMoves, endMoves: endMoves}, nil
 }
 
@@ -88,10 +88,10 @@ func rangeOf(text string, start bound, now time.Time) (Range, error) {
 	if start.kind == byOffset {
 		return Range{from: start, to: start, single: true}, nil
 	}
-	if day, err := time.Parse(time.DateOnly, text); err == nil {
-		return Range{from: start, to: timeBound(dayStart(day.AddDate(0, 0, 1), now.Location()))}, nil
+	if next, ok := timetext.ParseDay(text, now.Location(), 1); ok {
+		return Range{from: start, to: timeBound(next)}, nil
 	}
-	if _, _, isAge := splitAge(text); isAge {
+	if _, isAge, _ := timetext.ParseAge(text); isAge {
 		return Range{from: start, startMoves: true}, nil
 	}
 	return Range{}, backend.Errorf(backend.ErrInvalid, "%q is a moment, not a range; write %s.. for what came since, or ..%s for what came before", text, text, text)
@@ -120,42 +120,16 @@ func ParseTime(text string, now time.Time) (time.Time, error) { return parseTime
 
 // parseTime's error offers forms as what to write instead.
 func parseTime(text string, now time.Time, forms string) (time.Time, error) {
-	if count, unit, isAge := splitAge(text); isAge {
-		n, err := strconv.ParseInt(count, 10, 64)
-		if err != nil || n > int64(math.MaxInt64/unit) {
-			return time.Time{}, backend.Errorf(backend.ErrInvalid, "the age %s is too large; write one under 292 years", text)
-		}
-		return now.Add(-time.Duration(n) * unit).Truncate(time.Millisecond), nil
+	if d, isAge, err := timetext.ParseAge(text); isAge {
+		return now.Add(-d).Truncate(time.Millisecond), err
 	}
-	if day, err := time.Parse(time.DateOnly, text); err == nil {
-		return dayStart(day, now.Location()), nil
+	if day, ok := timetext.ParseDay(text, now.Location(), 0); ok {
+		return day, nil
 	}
 	if t, ok := timetext.Parse(text, now.Location()); ok {
 		return t, nil
 	}
 	return time.Time{}, backend.Errorf(backend.ErrInvalid, "cannot read %q; write %s", text, forms)
-}
-
-// dayStart returns the first moment of day's date in a zone, even where the clocks skip midnight.
-func dayStart(day time.Time, zone *time.Location) time.Time {
-	t := time.Date(day.Year(), day.Month(), day.Day(), 0, 0, 0, 0, zone)
-	if t.Day() != day.Day() {
-		_, t = t.ZoneBounds()
-	}
-	return t
-}
-
-var ageUnits = map[byte]time.Duration{
-	's': time.Second, 'm': time.Minute, 'h': time.Hour, 'd': 24 * time.Hour, 'w': 7 * 24 * time.Hour,
-}
-
-func splitAge(text string) (count string, unit time.Duration, ok bool) {
-	if text == "" {
-		return "", 0, false
-	}
-	count = text[:len(text)-1]
-	unit, ok = ageUnits[text[len(text)-1]]
-	return count, unit, ok && allDigits(count)
 }
 
 func allDigits(text string) bool { return text != "" && strings.Trim(text, "0123456789") == "" }
