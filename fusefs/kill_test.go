@@ -8,6 +8,7 @@ import (
 	"syscall"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
@@ -308,6 +309,28 @@ func copyState(t *testing.T, from [2]int) [2]int {
 		must(t, err)
 	}
 	return to
+}
+
+func TestACancelThatComesAgainDoesNotPassForADelivery(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		disk, state, name := memfs.New(), newStateFiles(t), "0-"+layout.FileName(0)
+		k := &kernel{worker: startWorker(t, "/store", engine.Options{FS: disk, Manual: true}, state), handles: map[string]uint64{}}
+		k.mkdir("topics", "t")
+		for i, s := range []step{open("a", "topics/t/after/@"+fmt.Sprint(time.Now().Unix()+60), syscall.O_WRONLY), write("a", "due\n"), release("a")} {
+			k.unique = uint64(2 * (i + 1))
+			s.do(k)
+		}
+		k.walk(scheduledOfT + "/" + name)
+		k.suspend()
+		time.Sleep(time.Hour)
+		k.unique += 2
+		k.worker = startWorker(t, "/store", engine.Options{FS: disk, Manual: true}, state, request{k.unique, 0})
+		defer k.suspend()
+		synctest.Wait()
+		if status, got := unlink(scheduledOfT, name).do(k), k.look(k.walk("topics/t/at/all").Node); status != fuse.ENOENT || got != "due\n" {
+			t.Errorf("rm gives %v, and the topic has %q", status, got)
+		}
+	})
 }
 
 // The worker is killed before each call to the disk, and before each answer. Its successor gets the same request again.

@@ -98,7 +98,7 @@ func (fs *fileSystem) Unlink(_ <-chan struct{}, in *fuse.InHeader, name string) 
 	return fs.gate.onName(in, name, func(dir *session.Node, who tree.Caller) error {
 		fs.session.Releases.Await(dir.Node) // a cached name comes here without a lookup
 		n, err := fs.tree.Lookup(fs.ctx, who, dir.Node, name)
-		if errors.Is(err, backend.ErrNotFound) && fs.backlog.requests[in.Unique] {
+		if errors.Is(err, backend.ErrNotFound) && fs.backlog.requests[in.Unique] && fs.tree.WasRemoved(dir.Node, in.Unique) {
 			fs.session.Nodes.Unbind(session.Entry{Parent: dir.ID, Name: name})
 			return nil
 		} else if err != nil {

@@ -64,10 +64,10 @@ func (e *Eraser) Erase(ctx context.Context, id layout.ID) error {
 	}
 	r := batch.Items[0].Record
 	left := tracesOf(r)
-	if err := errors.Join(c.Ingest.Forget(left.draftIDs), c.OwnFiles.Scrub(), c.Ingest.Unique.Forget(ctx, r)); err != nil {
-		return err
+	clearFiles := func() error {
+		return errors.Join(c.Ingest.Forget(left.draftIDs), c.OwnFiles.Scrub(), c.Ingest.Unique.Forget(ctx, r))
 	}
-	if err := c.Ingest.Schedule.Erase(ctx, r); err != nil {
+	if err := c.Ingest.Schedule.Erase(ctx, r, clearFiles); err != nil {
 		return err
 	}
 	c.Errors.Forget(left.showIn)

@@ -112,6 +112,9 @@ func Open(ctx context.Context, b backend.Backend, o Options) (*Service, error) {
 	if s.notes, err = drafts.Recover(s.Inboxes.Restore); err != nil {
 		return nil, errors.Join(err, s.closeJobs())
 	}
+	if s.Schedule != nil {
+		s.Schedule.FinishCancellations(ctx)
+	}
 	if beforeExpiry := b.Capabilities().BeforeExpiry; beforeExpiry != nil {
 		beforeExpiry(s.Settle)
 	}
@@ -137,7 +140,10 @@ func (s *Service) openJobs(ctx context.Context, b backend.Backend, state backend
 			o.Clocks = steady.Machine
 		}
 		clock := steady.Open(state, o.Clocks)
-		s.Schedule, err = schedule.Open(ctx, schedule.Config{Backend: b, State: state, Clock: clock, Producer: p, BeforeDrop: s.Settle, Report: o.Report, Recent: o.Recent})
+		s.Schedule, err = schedule.Open(ctx, schedule.Config{
+			Backend: b, State: state, Clock: clock, Producer: p, BeforeDrop: s.Settle,
+			Report: o.Report, Handover: o.Handover, Recent: o.Recent,
+		})
 		if err != nil {
 			return fmt.Errorf("opening the delayed messages: %w", err)
 		}

@@ -129,6 +129,17 @@ func TestWaitingMessagesAreFoundThoughTheCatalogHasForgottenThem(t *testing.T) {
 	j.Expect("10")
 }
 
+func TestTheOldIDOfADeliveredMessageErasesNothing(t *testing.T) {
+	j := openJobsOn(NewRig(t, Mode{}), 0)
+	j.write(delayedLine, 0)
+	var batch backend.Batch
+	_, err := j.Store.Read(t.Context(), backend.Span{Queue: backend.Queue{Topic: backend.WaitingTopic(First.Topic), ID: 1}, To: 1}, &batch)
+	Must(t, err)
+	j.Schedule.Step(t.Context())
+	Refused(t, j.Schedule.Erase(t.Context(), batch.Items[0].Record, func() error { return fs.ErrInvalid }), backend.ErrGone)
+	j.Expect("0")
+}
+
 func TestOfConcurrentWritersOneStoresEachKey(t *testing.T) {
 	j := &jobs{Rig: NewRig(t, Mode{})}
 	var err error

@@ -97,7 +97,7 @@ func (p *Producer) append(to *Destination, msgs []backend.Message, indexes []int
 		}
 		msgs, indexes = msgs[skipped:], indexes[min(skipped, len(indexes)):]
 	}
-	defer p.LockTopic(to.Queue.Topic)()
+	// The check stays outside the topic's lock. It may read much of the topic, and deliveries to every topic would wait for that.
 	check, err := p.check(to, msgs)
 	if err != nil {
 		return skipped, err
@@ -105,27 +105,34 @@ func (p *Producer) append(to *Destination, msgs []backend.Message, indexes []int
 	var duplicates []int
 	if check != nil {
 		duplicates = check.Duplicates
-		msgs, indexes = without(msgs, duplicates), without(indexes, duplicates)
 	}
+	n, stored, err := p.store(to, without(msgs, duplicates), without(indexes, duplicates), duplicates)
+	if check != nil {
+		check.End(p.ctx, n, stored)
+	}
+	return skipped + n, err
+}
+
+// store appends what is left of a batch without its duplicates. It returns how much of the batch is done, and how many it has stored.
+func (p *Producer) store(to *Destination, msgs []backend.Message, indexes, duplicates []int) (done, stored int, err error) {
+	defer p.LockTopic(to.Queue.Topic)()
+	r := to.receipt
 	if r != nil {
 		r.slot.Put(receipt{Request: r.Request, Stored: r.Stored, Sending: true, Ends: p.ends(to, indexes), Duplicates: duplicates})
 	}
 	if len(indexes) == 0 {
-		n, err = p.backend.Append(p.contextFor(to), to.Queue, to.Epoch, msgs)
+		stored, err = p.backend.Append(p.contextFor(to), to.Queue, to.Epoch, msgs)
 	} else {
-		n, err = p.backend.Scatter(p.contextFor(to), to.Queue.Topic, to.Epoch, msgs, indexes)
+		stored, err = p.backend.Scatter(p.contextFor(to), to.Queue.Topic, to.Epoch, msgs, indexes)
 	}
-	if stored := n; check != nil {
-		if stored > 0 || err == nil {
-			n = withDuplicates(stored, duplicates)
-		}
-		check.End(p.ctx, n, stored)
+	if stored > 0 || err == nil {
+		done = withDuplicates(stored, duplicates)
 	}
 	if r != nil {
-		r.Stored += n
+		r.Stored += done
 		r.slot.Put(r.receipt)
 	}
-	return skipped + n, err
+	return done, stored, err
 }
 
 // ends leaves out a queue that does not exist, since the append will store nothing.

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"mqfs/backend"
+	"mqfs/fusefs/internal/handover"
 	"mqfs/fusefs/internal/producer"
 	"mqfs/fusefs/internal/runs"
 	"mqfs/fusefs/internal/steady"
@@ -37,6 +38,8 @@ type Config struct {
 	BeforeDrop func() error
 	// Report is told of failures that no caller can receive.
 	Report func(path string, err error)
+	// Handover, if set, keeps the cancellations under way for a successor.
+	Handover *handover.Log
 	// Recent replaces defaultRecent, so that a test soon has runs.
 	Recent int
 }
@@ -48,12 +51,15 @@ type Schedule struct {
 	news   news
 	making making
 
-	mu       sync.Mutex // a deletion waits for it, so nothing is deleted under it
-	manifest *runs.Manifest[row]
-	plans    map[string]*plan // by the names of their waiting topics
-	ordered  []*plan          // the same, in an order that a seeded run repeats
-	savedAt  time.Time        // on the steady clock
-	closed   bool
+	cancellations *handover.Table[uint64, cancellation]
+
+	mu        sync.Mutex // a deletion waits for it, so nothing is deleted under it
+	manifest  *runs.Manifest[row]
+	plans     map[string]*plan // by the names of their waiting topics
+	ordered   []*plan          // the same, in an order that a seeded run repeats
+	savedAt   time.Time        // on the steady clock
+	cancelled []uint64         // the keys of cancellations, oldest first
+	closed    bool
 
 	stop  context.CancelFunc
 	loops sync.WaitGroup
@@ -87,8 +93,9 @@ func Open(ctx context.Context, c Config) (_ *Schedule, err error) {
 		c.Recent = defaultRecent
 	}
 	s := &Schedule{config: c, can: c.Backend.Capabilities(), plans: map[string]*plan{}, news: news{wake: make(chan struct{}, 1)}}
+	s.cancellations = cancellations.In(c.Handover)
 	s.manifest, err = runs.OpenManifest[row](c.State, stateName, func(err error) {
-		c.Report(c.State.Dir, errors.Join(err, errors.New("so a delayed message may be delivered again")))
+		c.Report(c.State.Dir, fmt.Errorf("%w, so a delayed message may be delivered again", err))
 	})
 	if err != nil {
 		return nil, err

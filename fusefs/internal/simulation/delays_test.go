@@ -300,7 +300,5 @@ func (w *planner) erase() {
 	j := w.jobOf(r)
 	w.note("erase %v", j)
 	w.erasures = append(w.erasures, erasure{j.key, w.uptime})
-	if w.ok(w.ingest.Forget(nil)) && w.ok(w.ingest.Unique.Forget(ctx, r)) {
-		w.ok(w.ingest.Schedule.Erase(ctx, r))
-	}
+	w.ok(w.ingest.Schedule.Erase(ctx, r, func() error { return w.ingest.Unique.Forget(ctx, r) }))
 }

@@ -88,6 +88,12 @@ func (t *Tree) Rename(ctx context.Context, call Call, n, toDir *Node, name strin
 	return n.row.rename(ctx, call, n, toDir, name)
 }
 
+// WasRemoved reports whether a name in a directory has gone by a request that the last process did not answer.
+// Only a delayed message can go for a reason that its caller must not take for success.
+func (t *Tree) WasRemoved(dir *Node, request uint64) bool {
+	return dir.Kind != kindScheduled || t.schedule != nil && t.schedule.HasCancelled(request)
+}
+
 // WasRenamed reports whether a name that has gone has become this one, by a rename that the last process did not answer.
 // Another consumer may have taken a message since, so a claim has to be there. Elsewhere the new name need not last.
 func (t *Tree) WasRenamed(ctx context.Context, who Caller, toDir *Node, name string) bool {

@@ -56,6 +56,7 @@ type Tree struct {
 	rows      table
 	reader    backend.Reader
 	writer    backend.Writer
+	schedule  *schedule.Schedule
 	networked bool
 	mounted   time.Time
 }
@@ -65,6 +66,7 @@ func New(c Config) *Tree {
 	b, can := c.Backend, c.Backend.Capabilities()
 	t := &Tree{Policy: Policy{c.Owner, c.Rights, b.ReadOnly()}, reader: b, writer: b, networked: can.Networked, mounted: time.Now()}
 	writes := cmp.Or(c.Ingest, new(ingest.Service)) // Authorize keeps a read-only tree from using its parts
+	t.schedule = writes.Schedule
 	extras, wipes := extras{c.Settings, c.Outboxes}, newWipes(c.Sizing.Handover)
 	pending := newPending(b, c.Groups, wipes)
 	deleter := &deleter{backend: b, ingest: c.Ingest, groups: c.Groups, extras: extras}

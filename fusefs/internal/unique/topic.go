@@ -40,13 +40,14 @@ type state struct {
 
 // A position has the next offset in each queue of a topic. Its slice never changes.
 type position struct {
-	Epoch backend.Epoch        `json:"epoch,omitzero"`
-	Next  []layout.QueueOffset `json:"next,omitempty"`
+	Epoch   backend.Epoch        `json:"epoch,omitzero"`
+	Next    []layout.QueueOffset `json:"next,omitempty"`
+	Repairs int64                `json:"repairs,omitzero"` // of all the queues
 }
 
 func endOf(queues []backend.QueueInfo) (p position) {
 	for _, q := range queues {
-		p.Epoch, p.Next = q.Epoch, append(p.Next, q.Next)
+		p.Epoch, p.Next, p.Repairs = q.Epoch, append(p.Next, q.Next), p.Repairs+q.Repairs
 	}
 	return p
 }
@@ -93,11 +94,15 @@ func (t *topic) locked(do func() error) error {
 	defer t.recount()
 	err := do()
 	if errors.Is(err, runs.ErrDamaged) {
-		t.filter.config.Report("topics/"+t.name+"/settings/unique-keys", errLostKeys(err))
+		t.reportLoss(err)
 		t.reset()
 		err = do()
 	}
 	return err
+}
+
+func (t *topic) reportLoss(cause error) {
+	t.filter.config.Report("topics/"+t.name+"/settings/unique-keys", errLostKeys(cause))
 }
 
 func (t *topic) recount() {
@@ -132,9 +137,12 @@ func (t *topic) allowForLoss(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if slices.ContainsFunc(queues, func(q backend.QueueInfo) bool { return read.in(q) > q.Next }) {
+		end := endOf(queues)
+		if end.Epoch == read.Epoch && end.Repairs != read.Repairs || slices.ContainsFunc(queues, func(q backend.QueueInfo) bool { return read.in(q) > q.Next }) {
+			t.reportLoss(errors.New("the topic has lost messages to damage"))
 			t.reset()
-			return t.locked(func() error { return t.save(ctx, false) })
+			_ = t.saveRow(nil) // a store that cannot be written can still be read, and Settle tries again
+			return nil
 		}
 	}
 	return nil

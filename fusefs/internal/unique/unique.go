@@ -8,6 +8,7 @@ package unique
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -85,7 +86,7 @@ func Open(ctx context.Context, c Config) (_ *Filter, err error) {
 }
 
 func errLostKeys(cause error) error {
-	return errors.Join(cause, errors.New("so unique-keys may have forgotten the keys of deleted messages"))
+	return fmt.Errorf("%v, so unique-keys may have forgotten the keys of deleted messages", cause)
 }
 
 func (f *Filter) window(topic string) int64 {
