@@ -42,6 +42,8 @@ type Service struct {
 	subs      *registry
 	committer committer
 
+	lettersDeleted func(group string) // may be nil
+
 	stop context.CancelFunc
 	loop sync.WaitGroup
 }
@@ -215,6 +217,9 @@ func (s *Service) remove(ctx context.Context, pattern subID, request func() erro
 	})
 }
 
+// OnLettersDeleted has ForgetTopic tell of each group whose topic of dead letters it is given. It must be called before that is.
+func (s *Service) OnLettersDeleted(tell func(group string)) { s.lettersDeleted = tell }
+
 // ForgetTopic frees what is kept of the subscriptions to a topic that has been deleted.
 // Rows that it cannot delete are void, and the next start discards them.
 func (s *Service) ForgetTopic(ctx context.Context, topic string) {
@@ -224,6 +229,9 @@ func (s *Service) ForgetTopic(ctx context.Context, topic string) {
 	if group, ok := strings.CutPrefix(topic, deadletter.Prefix); ok {
 		for _, sub := range slices.Collect(s.subs.loaded(subID{group: group})) {
 			_, _ = sub.Dead.Count(ctx) // likewise, it drops the retry queues
+		}
+		if s.lettersDeleted != nil {
+			s.lettersDeleted(group)
 		}
 	}
 }

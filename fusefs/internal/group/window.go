@@ -9,7 +9,8 @@ import (
 
 // A Window follows which messages Pending lists, for a caller that keeps something for each. Its zero value has none.
 type Window struct {
-	listed queueSets
+	listed  queueSets
+	retries map[backend.Queue]*queue // as they were listed
 	// Full means that there may be more pending messages than are listed.
 	Full bool
 
@@ -54,21 +55,21 @@ func (w *Window) Update(ctx context.Context, sub *Subscription, left func(Ref), 
 	}); err != nil {
 		return err
 	}
+	if w.listed == nil {
+		w.listed = queueSets{}
+	}
 	now, count := queueSets{}, int64(0)
 	for _, s := range chosen {
+		if name := s.queue.name; isRetryQueue(name) && w.retries[name] != s.queue { // the same offsets may now be other letters
+			w.leave(name, new(spanSet), left)
+			put(&w.retries, name, s.queue)
+		}
 		set := now.of(s.queue.name)
 		set.spans, set.count, count = append(set.spans, s.span), set.count+s.len(), count+s.len() // they come in order, and do not touch
 	}
-	if w.Full = count >= maxPending; w.listed == nil {
-		w.listed = queueSets{}
-	}
-	for q, set := range w.listed {
-		for _, s := range set.minus(now.of(q)) {
-			set.remove(s)
-			for offset := s.From; offset < s.To; offset++ {
-				left(Ref{q, offset})
-			}
-		}
+	w.Full = count >= maxPending
+	for q := range w.listed {
+		w.leave(q, now.of(q), left)
 	}
 	var batch backend.Batch
 	var last *queue
@@ -89,4 +90,15 @@ func (w *Window) Update(ctx context.Context, sub *Subscription, left func(Ref), 
 	}
 	w.growth, w.updated = grown, sub.progress.now()
 	return nil
+}
+
+// leave takes out a queue's messages, except those that stay.
+func (w *Window) leave(q backend.Queue, stay *spanSet, left func(Ref)) {
+	set := w.listed.of(q)
+	for _, s := range set.minus(stay) {
+		set.remove(s)
+		for offset := s.From; offset < s.To; offset++ {
+			left(Ref{q, offset})
+		}
+	}
 }

@@ -27,7 +27,7 @@ func (b Box) key(name string) nameKey { return nameKey{b.Root, name} }
 
 // holderIn is the chooser of an outbox.
 func (b Box) holderIn(x *index, name string) *message {
-	if h, ok := b.holders.Peek(b.key(name)); ok && h.keepsName() && x.all[h.Message] != nil {
+	if h, ok := b.holders.Peek(b.key(name)); ok && h.keepsName() && x.all[h.Message] != nil && x.all[h.Message].FileName == name {
 		return x.all[h.Message]
 	}
 	return x.byName[name][0]
@@ -36,12 +36,12 @@ func (b Box) holderIn(x *index, name string) *message {
 // holder returns the pending message that has a file name.
 func (b Box) holder(ctx context.Context, name string) (group.Ref, error) {
 	if h, ok := b.holders.Peek(b.key(name)); ok && h.keepsName() {
-		if _, err := b.Sub.Find(ctx, h.Message); !isMissing(err) {
+		if err := b.checkHas(ctx, h.Message, name); !isMissing(err) {
 			return h.Message, err
 		}
 	}
 	if known := b.indexes.get(b.Root).byName[name]; len(known) > 0 {
-		if _, err := b.Sub.Find(ctx, known[0].Ref); !isMissing(err) {
+		if err := b.checkHas(ctx, known[0].Ref, name); !isMissing(err) {
 			return known[0].Ref, err
 		}
 	}
@@ -53,6 +53,15 @@ func (b Box) holder(ctx context.Context, name string) (group.Ref, error) {
 		return group.Ref{}, errNoEntry
 	}
 	return x.byName[name][0].Ref, nil
+}
+
+// checkHas returns nil if a message is pending and has a file name. Once a topic of dead letters is made anew, a Ref may mean another.
+func (b Box) checkHas(ctx context.Context, m group.Ref, name string) error {
+	l, err := b.Sub.Find(ctx, m)
+	if err == nil && l.FileName != name {
+		return errNoEntry
+	}
+	return err
 }
 
 // ModTime returns a message's store time, or a later one if that could make it pass for the last of its name.

@@ -79,6 +79,15 @@ func (a dead) lookup(ctx context.Context, _, n *Node) error {
 	})
 }
 
+// forgetAliases is for a group whose topic of dead letters has been deleted. The next has other letters at the same offsets.
+func (a dead) forgetAliases(group string) {
+	for _, key := range a.aliases.letters.Keys() {
+		if key.Group == group {
+			a.aliases.letters.Remove(key)
+		}
+	}
+}
+
 func (a dead) discard(ctx context.Context, who Caller, n *Node) error {
 	if err := a.wipes.check(who, n); err != nil {
 		return err
@@ -93,7 +102,7 @@ func (a dead) rename(ctx context.Context, call Call, n, toDir *Node, name string
 	return a.on(ctx, n, func(sub *group.Subscription) error {
 		switch {
 		case toDir.Kind == kindPending && toDir.sameSubscription(n.Scope):
-			return sub.Dead.Retry(ctx, n.message())
+			return a.moved.note(call.Caller, toDir, name, sub.Dead.Retry(ctx, n.message())) // a waiting reader may take it at once
 		case toDir.Group != "":
 			return refusal.New(syscall.EPERM, "among groups, a dead letter moves only to its own pending/", hintDead)
 		}

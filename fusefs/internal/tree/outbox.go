@@ -140,7 +140,7 @@ func (a outboxes) lookup(ctx context.Context, dir, n *Node) error {
 	}
 	e, err := b.Lookup(ctx, p)
 	if err != nil {
-		return err
+		return a.moved.fillIn(n, err)
 	}
 	kind, ino := identify(dir.Scope, e)
 	n.setKind(kind)
@@ -188,7 +188,10 @@ func (a outboxes) rename(ctx context.Context, call Call, n, toDir *Node, name st
 		if err != nil {
 			return err
 		}
-		return b.Rename(ctx, n.inOutbox(), path.Join(folder, name))
+		if err = b.Rename(ctx, n.inOutbox(), path.Join(folder, name)); n.Kind != kindOutboxMessage {
+			return err
+		}
+		return a.moved.note(call.Caller, toDir, name, err)
 	}
 	return b.MoveOut(ctx, n.inOutbox(), func(e outbox.Entry) error {
 		return a.moveMessage(ctx, call.Caller, b.Sub, n.Scope, e.Message, e.Claim, toDir, name)

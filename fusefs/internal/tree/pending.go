@@ -37,10 +37,15 @@ type pending struct {
 	service *group.Service
 	wipes   *wipes
 	aliases aliases
+	moved   movedNames
 }
 
 func newPending(b backend.Reader, s *group.Service, ws *wipes) pending {
-	return pending{b, s, ws, newAliases()}
+	a := pending{b, s, ws, newAliases(), newMovedNames()}
+	if s != nil {
+		s.OnLettersDeleted(dead{a}.forgetAliases)
+	}
+	return a
 }
 
 func (a pending) rows() table {
@@ -53,6 +58,7 @@ func (a pending) rows() table {
 		kindClaimed:     {mode: modeDir, hint: hintPending, remove: ignore, each: kindClaimedFile, list: list, listed: listed, lookup: a.lookupClaimed},
 		kindPendingFile: {mode: modeFile, ofEpoch: true, hint: hintPending, read: read, rename: a.rename, membersRemove: true, remove: a.acknowledge},
 		kindClaimedFile: {mode: modeFile, ofEpoch: true, hint: hintPending, read: read, rename: a.rename, membersRemove: true, remove: a.acknowledge, setAttr: a.touch},
+		kindMoved:       movedRow(),
 	}
 	maps.Copy(rows, dead{a}.rows())
 	return rows
@@ -101,21 +107,8 @@ func listMessages(ctx context.Context, sub *group.Subscription, dir *Node) ([]Ch
 }
 
 func (a pending) lookupPending(ctx context.Context, _, n *Node) error {
-	name := n.Name
-	m, ok := ParsePendingName(n.Queue.Topic, name)
-	if !ok {
-		return backend.ErrNotFound
-	}
 	return a.on(ctx, n, func(sub *group.Subscription) error {
-		if a.backend.Capabilities().BrokerQueues && m.Queue.Broker == "" { // a plain number, where the topic has one broker
-			info, err := a.backend.Queue(ctx, m.Queue)
-			if err != nil {
-				return err
-			}
-			m.Queue, name = info.Queue, info.Name()+strings.TrimPrefix(name, m.Queue.Name())
-		}
-		label, err := sub.Find(ctx, m)
-		err = notFoundUnless(label.Name == name, err)
+		m, label, err := a.findPending(ctx, sub, n.Queue.Topic, n.Name)
 		if letter, ok := a.aliases.find(n); ok && errors.Is(err, backend.ErrNotFound) { // it may have been retried under that name
 			m = letter
 			label, err = sub.Find(ctx, m)
@@ -123,8 +116,24 @@ func (a pending) lookupPending(ctx context.Context, _, n *Node) error {
 		if err == nil {
 			a.setMessage(ctx, sub, n, m, label.Stored)
 		}
-		return err
+		return a.moved.fillIn(n, err)
 	})
+}
+
+func (a pending) findPending(ctx context.Context, sub *group.Subscription, topic, name string) (m group.Ref, l group.Label, err error) {
+	m, ok := ParsePendingName(topic, name)
+	if !ok {
+		return m, l, backend.ErrNotFound
+	}
+	if a.backend.Capabilities().BrokerQueues && m.Queue.Broker == "" { // a plain number, where the topic has one broker
+		info, err := a.backend.Queue(ctx, m.Queue)
+		if err != nil {
+			return m, l, err
+		}
+		m.Queue, name = info.Queue, info.Name()+strings.TrimPrefix(name, m.Queue.Name())
+	}
+	l, err = sub.Find(ctx, m)
+	return m, l, notFoundUnless(l.Name == name, err)
 }
 
 func (a pending) lookupClaimed(ctx context.Context, _, n *Node) error {
@@ -251,7 +260,7 @@ func (a pending) moveMessage(ctx context.Context, who Caller, sub *group.Subscri
 	case claimed && toDir.Kind == kindClaimed:
 		err = sub.Rename(ctx, claim, name)
 	case claimed && toDir.Kind == kindPending:
-		err = sub.Return(ctx, claim)
+		err = a.moved.note(who, toDir, name, sub.Return(ctx, claim))
 	case claimed:
 		err = sub.ForwardClaim(ctx, claim, send)
 	case toDir.Kind == kindClaimed:
