@@ -13,11 +13,13 @@ func (p *progress) skipGaps(q *queue, info backend.QueueInfo) {
 		return
 	}
 	q.losses = info.Losses()
+	var deleted []span
 	for _, gap := range p.source.Capabilities().Policies.Gaps(info.Queue) {
-		for _, s := range slices.Collect(q.acked.gaps(span(gap).within(span{q.offset, info.Next}))) {
-			p.acknowledge(q, s)
+		for open := range q.acked.gaps(span(gap).within(span{q.offset, info.Next})) {
+			deleted = slices.AppendSeq(deleted, q.skipped.gaps(open)) // the skipped must not count towards maxAhead
 		}
 	}
+	p.acknowledge(q, deleted...)
 	for offset, c := range q.claims {
 		if q.isAcked(offset) {
 			p.claims.remove(c)

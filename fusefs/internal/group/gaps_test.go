@@ -36,3 +36,38 @@ func TestAFeedWithdrawsWhatIsErasedFromItsBatch(t *testing.T) {
 		t.Errorf("read %q, and %d are left", text, r.lag())
 	}
 }
+
+// eraseOdd erases the odd offsets before one.
+func (r *rig) eraseOdd(before int) {
+	var spans []backend.Span
+	for offset := 1; offset < before; offset += 2 {
+		m := at(0, offset)
+		spans = append(spans, backend.Span{Queue: m.Queue, From: m.Offset, To: m.Offset + 1})
+	}
+	must(r.t, r.store.Capabilities().Deleter.Drop(ctx, spans))
+}
+
+func TestManyGapsAreAcknowledgedAtOnce(t *testing.T) {
+	r := newRig(t, "g", 1)
+	r.add(0, 101)
+	r.eraseOdd(101)
+	changes := 0
+	r.progress.schedule = func() { changes++ }
+	if lag := r.lag(); lag != 51 || changes != 1 {
+		t.Errorf("the lag is %d, after %d changes", lag, changes)
+	}
+}
+
+func TestDeletedMessagesOfOtherTagsAreNotAhead(t *testing.T) {
+	r := newRig(t, "g", 1)
+	r.addTagged(0, 0, "a", "b", "a", "b", "a")
+	r.setTags("a")
+	r.expectPending("0-0", "0-2", "0-4")
+	r.eraseOdd(5)
+	if lag := r.lag(); lag != 3 || r.progress.ahead.Load() != 0 {
+		t.Errorf("the lag is %d, with %d ahead", lag, r.progress.ahead.Load())
+	}
+	if r.setTags(); r.lag() != 3 {
+		t.Errorf("without tags, the lag is %d", r.lag())
+	}
+}

@@ -78,12 +78,8 @@ func (i inheritance) applyTo(p *progress, log *handover.Log) {
 	}
 	for owner, a := range i.acks {
 		if q := queueOf(owner); q != nil && a.Base <= q.committed {
-			for _, s := range a.Spans {
-				q.unsaved.add(s.within(span{0, q.end})) // all first, so that no record lacks any
-			}
-			for _, s := range a.Spans {
-				p.acknowledge(q, s.within(span{0, q.end}))
-			}
+			acked := spanSet{spans: a.Spans}
+			p.acknowledge(q, acked.inside(span{0, q.end})...)
 			delete(i.acks, owner)
 		}
 	}

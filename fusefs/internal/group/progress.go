@@ -182,6 +182,7 @@ func (p *progress) ackRoom(q *queue, offset layout.QueueOffset) (int64, error) {
 }
 
 // acknowledge counts spans as acknowledged, and has the next step save that.
+// Each call records all that is unsaved for a successor, so many spans must come in one.
 func (p *progress) acknowledge(q *queue, spans ...span) {
 	from, changed := q.offset, false
 	for _, s := range spans {

@@ -126,6 +126,7 @@ func (p *progress) setTags(tags []string) {
 	for _, q := range p.queues {
 		rest := q.notPending.minus(&q.skipped)
 		q.notPending, q.sifting = spanSet{}, sifting{}
+		q.losses = 0 // so that the gaps are looked at again, as some were only skipped
 		for _, s := range rest {
 			q.notPending.add(s)
 		}
