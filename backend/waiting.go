@@ -27,10 +27,16 @@ func WaitingTopic(topic string) string {
 // IsWaitingTopic reports whether a name is of the kind that WaitingTopic gives.
 func IsWaitingTopic(name string) bool { return strings.HasPrefix(name, waitingPrefix) }
 
+// OwnerByName is the inverse of WaitingTopic, for a name that has not been shortened.
+func OwnerByName(waiting string) (topic string, ok bool) {
+	topic, ok = strings.CutPrefix(waiting, waitingPrefix)
+	return topic, ok && len(waiting) < layout.MaxTopicName
+}
+
 // OwnerOf is the inverse of WaitingTopic.
 func OwnerOf(ctx context.Context, b Reader, waiting string) (string, error) {
-	if len(waiting) < layout.MaxTopicName {
-		return strings.TrimPrefix(waiting, waitingPrefix), nil
+	if topic, ok := OwnerByName(waiting); ok {
+		return topic, nil
 	}
 	topics, err := b.Topics(ctx)
 	for _, topic := range topics {

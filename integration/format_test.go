@@ -67,6 +67,25 @@ func TestAKeptStoreOfFormat2OpensWhole(t *testing.T) {
 	}
 }
 
+func TestAKeptStoreOfJobsOpensWhole(t *testing.T) {
+	t.Parallel()
+	s := newSandbox(t)
+	keptStore(s, 2, "jobs")
+	s.bash(`mqfs check`)
+	s.mount("mnt")
+	for _, c := range []struct{ what, code, want string }{
+		{"waiting messages", `cd topics/jobs/scheduled; ls -tr | xargs tail -qn 1; echo; date -ur *-dated +%F`, "datedaged\n2200-01-01\n"},
+		{"delivered and cancelled ones", `echo last > topics/jobs/after/0s; until grep -q last topics/jobs/messages; do sleep 0.05; done; cat topics/jobs/messages`,
+			"dead\nretried\nskipped\ndelivered\nlast\n"},
+		{"unique keys", `for key in deleted aged delivered; do echo again > topics/jobs/keys/$key; done; grep -c again topics/jobs/messages || true`, "0\n"},
+		{"dead letters and tags", `cd groups/workers/jobs; cut -f 2,3 reasons; cat dead/* pending/* lag`, "reason\tattempts\nrejected\t0\ndeadretried1\n"},
+	} {
+		if got := s.bash("cd mnt; " + c.code); got != c.want {
+			t.Errorf("%s: got %q, want %q", c.what, got, c.want)
+		}
+	}
+}
+
 func TestANewerFormatIsRefusedByName(t *testing.T) {
 	t.Parallel()
 	s := newSandbox(t)

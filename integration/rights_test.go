@@ -25,6 +25,7 @@ const (
 			echo '{"body":"body-of-'$t'","properties":{'$origin'}}' > json/topics/$t/keys/key-of-$t
 			echo body-of-$t > topics/$t/keys/key-of-$t
 			echo body-of-$t > topics/$t/tags/tag-of-$t
+			echo '{"body":"body-of-'$t'","keys":["later-of-'$t'"]}' > json/topics/$t/after/9h
 			mkdir $in/folder $sub/outbox/folder-of-$t; echo held-of-$t | tee $in/{,folder/}held-of-$t.tmp > $sub/outbox/own-of-$t
 			mv $sub/pending/*01-* $sub/claimed/dead; mv $sub/claimed/dead $sub/pending/
 			mv $sub/pending/*02-* $sub/claimed/claim-of-$t
@@ -71,7 +72,7 @@ type target struct {
 // everyPath has the owner walk the mount, and adds the names that are not listed, for each topic.
 func everyPath(t *testing.T, s *sandbox) (targets []target) {
 	paths := strings.Fields(s.bash(`cd mnt; find . -mindepth 1 -path '*/public' -prune -o -printf '%P\n'
-		for id in $(cat json/topics/*/messages | jq -r .id); do echo {,json/}ids/$id; done`))
+		for id in $(cat json/topics/*/messages json/topics/{drop,news,private}/scheduled/* | jq -r .id); do echo {,json/}ids/$id; done`))
 	list, err := os.ReadFile(interfaceList)
 	s.must(err)
 	for _, unlisted := range regexp.MustCompile(`(?m)^unlisted (.*/t/.*)$`).FindAllStringSubmatch(string(list), -1) {
@@ -121,7 +122,7 @@ func (m member) tryReads(t *testing.T, to target, owners []byte) {
 	if !hidden && (name == "consume" || name == "follow") {
 		return // which would acknowledge
 	}
-	producers := m.may("w", to.topic) && to.area == "topics" && (name == "append" || to.isDir && strings.Contains(to.path, "/inbox"))
+	producers := m.may("w", to.topic) && to.area == "topics" && (name == "append" || name == "10m" || to.isDir && strings.Contains(to.path, "/inbox"))
 	for i, r := range []route{to.byPath, to.byParent, to.held} {
 		text, err := r.read(to.isDir, unix.O_RDONLY)
 		switch {
@@ -165,7 +166,7 @@ func (m member) tryChanges(t *testing.T, to target, public int) {
 		right = "r"
 	}
 	// A producer may still not touch another's file.
-	if m.may(right, to.topic) && (right == "r" || !strings.Contains(to.path, "held-of-") && !strings.Contains(to.path, "/settings/")) {
+	if m.may(right, to.topic) && (right == "r" || !strings.Contains(to.path, "held-of-") && !strings.Contains(to.path, "/settings/") && !strings.Contains(to.path, "/scheduled")) {
 		return
 	}
 	for i, r := range []route{to.byParent, to.held} {

@@ -138,6 +138,8 @@ func (st *state) reportGroups(r *report) {
 	switch {
 	case st.lagsErr != nil:
 		r.add("groups", "cannot be read: "+st.lagsErr.Error())
+	case len(st.backlogs) < len(st.lags):
+		r.add("groups", fmt.Sprintf("the jobs of only %d in %d subscriptions could be read in time", len(st.backlogs), len(st.lags)))
 	case len(st.lags) == 0:
 		r.add("groups", "none subscribes to a topic")
 	case !slices.ContainsFunc(st.lags, func(s group.Lag) bool { return s.Lag > 0 }):

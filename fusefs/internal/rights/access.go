@@ -37,8 +37,9 @@ func (a Access) Err() error {
 
 // Reads reports whether the user may read and consume a topic.
 func (a Access) Reads(topic string) bool {
-	if backend.IsWaitingTopic(topic) && !a.ReadsAll() { // scheduled/ shows its messages to those who may read their own topic
-		return false
+	if backend.IsWaitingTopic(topic) && !a.ReadsAll() { // its messages are those of another topic
+		owner, known := backend.OwnerByName(topic)
+		return known && a.Reads(owner) && a.table.allows(a.user, topic, read)
 	}
 	return a.table == nil || a.table.allows(a.user, topic, read)
 }

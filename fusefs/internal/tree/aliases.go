@@ -2,7 +2,6 @@ package tree
 
 import (
 	"strings"
-	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
@@ -10,46 +9,30 @@ import (
 	"mqfs/fusefs/internal/settings"
 )
 
-const (
-	maxAliases = 20_000
-	// briefAlias is how long an alias lasts that another message may want next.
-	briefAlias = 5 * time.Second
-)
+const maxAliases = 20_000
 
-// aliases lets a message that has been moved into dead/ be found under the name that it was given, though it is listed under
-// its dead letter's. Without that, mv of several files fails: it looks at each after moving it.
-type aliases struct{ letters *lru.Cache[aliasKey, alias] }
+// aliases lets a message that has been moved into dead/ be found under the name that it was given, though it is listed under its dead letter's.
+type aliases struct{ letters *lru.Cache[aliasKey, group.Ref] }
 
 type aliasKey struct {
 	settings.Scope
 	name string
 }
 
-type alias struct {
-	letter group.Ref
-	until  time.Time // zero if it lasts
-}
-
 func newAliases() aliases {
-	letters, _ := lru.New[aliasKey, alias](maxAliases) // which fails only for a size below 1
+	letters, _ := lru.New[aliasKey, group.Ref](maxAliases) // which fails only for a size below 1
 	return aliases{letters}
 }
 
-// add keeps a name that starts with the message's own. Any other is only for mv, as a program that
-// uses one name for all its jobs could take the last one's letter for a file that is in the way.
-func (a aliases) add(who Caller, dir *Node, name string, message, letter group.Ref) {
-	key := aliasKey{dir.settingsScope(), name}
-	switch {
-	case !letter.IsLetter():
-	case strings.HasPrefix(name, PendingName(message, "")):
-		a.letters.Add(key, alias{letter: letter})
-	case programOf(who) == "mv":
-		a.letters.Add(key, alias{letter, time.Now().Add(briefAlias)})
+// add keeps only a name that starts with the message's own. A program that uses
+// one name for all its jobs would take the last one's letter for a file that is in the way.
+func (a aliases) add(dir *Node, name string, message, letter group.Ref) {
+	if letter.IsLetter() && strings.HasPrefix(name, PendingName(message, "")) {
+		a.letters.Add(aliasKey{dir.settingsScope(), name}, letter)
 	}
 }
 
 // find returns the dead letter that a node's name stands for, whatever has become of that.
 func (a aliases) find(n *Node) (letter group.Ref, ok bool) {
-	found, ok := a.letters.Peek(aliasKey{n.settingsScope(), n.Name})
-	return found.letter, ok && (found.until.IsZero() || n.Kind == kindDeadFile && time.Now().Before(found.until))
+	return a.letters.Peek(aliasKey{n.settingsScope(), n.Name})
 }

@@ -64,6 +64,10 @@ func reasonsText(ctx context.Context, sub *group.Subscription, n *Node) ([]byte,
 }
 
 func (a dead) lookup(ctx context.Context, _, n *Node) error {
+	return a.moved.fillIn(n, a.find(ctx, n))
+}
+
+func (a dead) find(ctx context.Context, n *Node) error {
 	return a.on(ctx, n, func(sub *group.Subscription) error {
 		m, _ := ParsePendingName(n.Queue.Topic, n.Name) // what is no such name is no letter either
 		l, err := sub.Dead.Find(ctx, m)

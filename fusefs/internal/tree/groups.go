@@ -103,6 +103,9 @@ func (a groups) lookupSubscription(ctx context.Context, _, n *Node) error {
 }
 
 func (a groups) subscribe(ctx context.Context, call Call, dir *Node, topic string) error {
+	if a.backend.Capabilities().HoldsWaiting(topic) {
+		return refusal.New(syscall.ENOENT, "that topic only holds another's delayed messages", "subscribe to the topic that they will join")
+	}
 	if err := mayPlaceGroup(a.backend, call.Caller, topic); err != nil {
 		return err
 	}

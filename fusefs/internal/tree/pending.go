@@ -256,7 +256,8 @@ func (a pending) moveMessage(ctx context.Context, who Caller, sub *group.Subscri
 		} else {
 			letter, err = sub.Reject(ctx, m, deadletter.Rejected)
 		}
-		a.aliases.add(who, toDir, name, m, letter)
+		a.aliases.add(toDir, name, m, letter)
+		err = a.moved.note(who, toDir, name, err)
 	case claimed && toDir.Kind == kindClaimed:
 		err = sub.Rename(ctx, claim, name)
 	case claimed && toDir.Kind == kindPending:
