@@ -27,7 +27,8 @@ type Capabilities struct {
 	// Policies tells each topic's own policy, and Deleter changes that and deletes single messages.
 	Policies Policies
 	Deleter  Deleter
-	// BeforeExpiry has settle called between choosing messages to delete unasked and deleting them. Its error puts that off.
+	// BeforeExpiry has settle called between choosing messages and deleting them, where the store chooses: in expiry,
+	// Purge and RemoveFile. Its error puts that off.
 	// settle may append and sync, but not delete.
 	BeforeExpiry func(settle func() error)
 	// MakeRoom frees what is dead or due on a full disk, or waits a little for that. It reports whether to call it again.

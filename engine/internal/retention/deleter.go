@@ -115,16 +115,23 @@ func (d *Deleter) RemoveFile(ctx context.Context, dir backend.Dir, name string) 
 		if err := d.Appender.RollIf(func(s *queuetable.State) bool { return s.End < next }); err != nil {
 			return err
 		}
+		if err := d.beforeExpiry(); err != nil {
+			return err
+		}
 		return d.trimLog(next)
 	})
 }
 
 // trimQueue deletes a queue's messages before an offset.
 func (d *Deleter) trimQueue(ctx context.Context, name backend.Queue, first layout.QueueOffset) error {
-	if _, err := d.Table.View(name, 0); err != nil {
+	v, err := d.Table.View(name, 0)
+	if err != nil {
 		return err
 	}
-	return d.drop(ctx, []backend.Span{{Queue: name, To: first}})
+	if err := d.beforeExpiry(); err != nil {
+		return err
+	}
+	return d.drop(ctx, []backend.Span{{Queue: name, To: min(first, v.Next)}})
 }
 
 // PlanTrim works out where a queue will stand once its messages before an offset are deleted, and any gap that follows.

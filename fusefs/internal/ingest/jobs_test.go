@@ -11,11 +11,13 @@ import (
 	"time"
 
 	"mqfs/backend"
+	"mqfs/engine"
 	. "mqfs/fusefs/internal/ingest/ingesttest"
 	"mqfs/fusefs/internal/producer"
 	"mqfs/fusefs/internal/steady"
 	"mqfs/internal/vfs"
 	"mqfs/internal/vfs/memfs"
+	"mqfs/layout"
 )
 
 // jobs is a service whose clock the test moves.
@@ -138,6 +140,26 @@ func TestTheOldIDOfADeliveredMessageErasesNothing(t *testing.T) {
 	j.Schedule.Step(t.Context())
 	Refused(t, j.Schedule.Erase(t.Context(), batch.Items[0].Record, func() error { return fs.ErrInvalid }), backend.ErrGone)
 	j.Expect("0")
+}
+
+func TestADeliveryThatIsPurgedAtOnceDoesNotComeAgain(t *testing.T) {
+	for _, remove := range []func(*engine.Store) error{
+		func(s *engine.Store) error { return s.Purge(t.Context(), First) },
+		func(s *engine.Store) error {
+			return s.RemoveFile(t.Context(), backend.Dir{Kind: backend.QueueFile, Queue: First}, layout.FileName(0))
+		},
+	} {
+		j := openJobsOn(NewRig(t, Mode{}), 0)
+		j.write(delayedLine, 1, 2)
+		for _, uptime := range []time.Duration{500 * time.Millisecond, 1999 * time.Millisecond, 2 * time.Second} { // the last saves nothing
+			j.uptime = uptime
+			j.Schedule.Step(t.Context())
+		}
+		Must(t, remove(j.Store))
+		j = openJobsOn(OpenRig(t, j.Disk.Kill(), Mode{}), 0)
+		j.deliverAt(time.Hour)
+		j.Expect()
+	}
 }
 
 func TestOfConcurrentWritersOneStoresEachKey(t *testing.T) {

@@ -12,7 +12,9 @@ import (
 const maxAliases = 20_000
 
 // aliases lets a message that has been moved into dead/ be found under the name that it was given, though it is listed under its dead letter's.
-type aliases struct{ letters *lru.Cache[aliasKey, group.Ref] }
+type aliases struct {
+	letters *lru.Cache[aliasKey, group.Ref]
+}
 
 type aliasKey struct {
 	settings.Scope
