@@ -57,10 +57,14 @@ func TestBrokerStoreIsReadAndLeftUnchanged(t *testing.T) {
 
 // expectQuietWalks leaves out the queues from 10 on, as a broker's BenchmarkTest has 1,024 empty ones.
 func expectQuietWalks(t *testing.T, s *sandbox) {
-	said := s.bash(`{ grep -rc x mnt --exclude-dir={"$1","$1?","$1??"} && find mnt \( -name "$1" -o -name "$1?" -o -name "$1??" \) -prune -o -print &&
-		ls -lR -I "$1" -I "$1?" -I "$1??" mnt || echo failed >&2; } 2>&1 > /dev/null`, "[1-9][0-9]")
-	if said != "" {
-		t.Errorf("walking the mount: %.2000s", said)
+	for _, walk := range []string{
+		`grep -rc x mnt --exclude-dir={"$1","$1?","$1??"}`,
+		`find mnt \( -name "$1" -o -name "$1?" -o -name "$1??" \) -prune -o -print`,
+		`ls -lR -I "$1" -I "$1?" -I "$1??" mnt`,
+	} {
+		if said := s.bash(`{ `+walk+` || echo failed >&2; } 2>&1 > /dev/null`, "[1-9][0-9]"); said != "" {
+			t.Errorf("%s: %.2000s", walk, said)
+		}
 	}
 }
 

@@ -46,19 +46,22 @@ func TestMetrics(t *testing.T) {
 		"in_messages_total": 0, `refusals_total{errno="EINVAL"}`: 0, "stopped": 0, "read_only": 0, "complete": 1,
 	})
 
-	s.bash(`cd mnt; mkdir -p topics/t groups/slow/t groups/quick/t
+	s.bash(`cd mnt; mkdir -p topics/t groups/quick/t
 		seq 100 > topics/t/append
 		cat groups/quick/t/consume > /dev/null
 		! cat topics/t/queues/0/at/1..x 2> /dev/null`)
 	const slow, quick = `group_lag_messages{group="slow",topic="t"}`, `group_lag_messages{group="quick",topic="t"}`
 	got := expectMetrics(s, "mnt", map[string]float64{
-		"in_messages_total": 100, "out_messages_total": 100, slow: 100, quick: 0, `topic_messages{topic="t"}`: 100,
+		"in_messages_total": 100, "out_messages_total": 100, quick: 0, `topic_messages{topic="t"}`: 100,
 	})
 	if got["in_bytes_total"] != got["log_bytes"] || got["out_bytes_total"] != got["log_bytes"] || got["log_bytes"] == 0 ||
 		got["sync_duration_seconds_count"] <= idle["sync_duration_seconds_count"] || got[`refusals_total{errno="EINVAL"}`] == 0 ||
 		got["disk_used_bytes"] == 0 || got["disk_size_bytes"] < got["disk_used_bytes"]+got["disk_available_bytes"] {
 		t.Errorf("implausible: %v", got)
 	}
+
+	s.bash(`mkdir -p mnt/groups/slow/t`) // only now, as telling the age of its oldest message is a read too
+	expectMetrics(s, "mnt", map[string]float64{slow: 100})
 
 	s.bash(`rm mnt/topics/t/queues/0/messages; echo tea > mnt/topics/t/append`)
 	after := map[string]float64{
