@@ -21,15 +21,11 @@ import (
 	"mqfs/backend"
 	"mqfs/cluster/internal/admin"
 	"mqfs/cluster/internal/brokers"
-	"mqfs/cluster/internal/group"
-	"mqfs/cluster/internal/lease"
-	"mqfs/cluster/internal/lookup"
 	"mqfs/cluster/internal/read"
 	"mqfs/cluster/internal/remoting"
 	"mqfs/cluster/internal/route"
 	"mqfs/cluster/internal/send"
 	"mqfs/cluster/internal/state"
-	"mqfs/cluster/internal/timer"
 	"mqfs/layout"
 )
 
@@ -127,45 +123,30 @@ func Open(ctx context.Context, o Options) (*Cluster, error) {
 	return assemble(o, client, dir), nil
 }
 
+// common is what all the parts are built from.
+type common struct {
+	Options
+	client   *brokers.Client
+	dir      *state.Dir
+	acked    *send.Acked
+	readOnly error // why nothing may be changed, or nil
+}
+
 // assemble builds the parts, each from those before it.
 func assemble(o Options, client *brokers.Client, dir *state.Dir) *Cluster {
-	c, log := new(Cluster), cmp.Or(o.Log, slog.New(slog.DiscardHandler))
-	var readOnly error
+	o.Log = cmp.Or(o.Log, slog.New(slog.DiscardHandler))
+	with := common{Options: o, client: client, dir: dir, acked: new(send.Acked)}
 	if !o.Writable {
-		readOnly = backend.Errorf(backend.ErrReadOnly, "the cluster is mounted read-only; mount it with --writable and --state to change it")
+		with.readOnly = backend.Errorf(backend.ErrReadOnly, "the cluster is mounted read-only; mount it with --writable and --state to change it")
 	}
-	c.routes = &route.Table{Brokers: client, Epochs: dir, Log: log}
-
-	acked, masterSettings := new(send.Acked), &brokers.SettingsCache{Call: client.CallMaster}
-	c.writer = &send.Sender{
-		Brokers: client, Routes: c.routes, Settings: masterSettings,
-		Acked: acked, Traffic: &c.traffic, MaxMessageSize: o.MaxMessageSize, ErrReadOnly: readOnly,
-	}
-
-	hosts, settings := &brokers.Hosts{Brokers: client}, &brokers.SettingsCache{Call: client.CallAny}
-	puller := &read.Puller{Brokers: client, Traffic: &c.traffic}
-	dispatch := &read.Dispatch{Brokers: client, Settings: settings}
-	c.queues = &read.Queues{Brokers: client, Routes: c.routes, Puller: puller, Dispatch: dispatch, Acked: acked}
-	c.reader = &read.Reader{Routes: c.routes, Queues: c.queues, Puller: puller, Hosts: hosts}
-	c.finder = &lookup.Finder{
-		Brokers: client, Hosts: hosts, Settings: settings, Routes: c.routes,
-		Puller: puller, Dispatch: dispatch, Queues: c.queues, Reader: c.reader,
-	}
-
-	tables := &group.Tables{Brokers: client}
-	topics := &admin.Topics{Brokers: client, Routes: c.routes, Cluster: o.Cluster, OffsetsChanged: tables.OffsetsChanged, ErrReadOnly: readOnly, Log: log}
-	leases := &lease.Manager{Config: lease.Config{
-		Brokers: client, Routes: c.routes, ClientID: dir.ClientID(), ErrReadOnly: readOnly,
-		CopyGroup: tables.CopyGroup, OffsetsChanged: tables.OffsetsChanged, TopicDeleted: topics.Deleted,
-	}}
-	groups := &group.Service{Brokers: client, Routes: c.routes, Tables: tables, Leases: leases, ErrReadOnly: readOnly}
-	c.topicAdmin, c.offsets = topics, groups
-
-	c.capabilities = backend.Capabilities{Servers: client.Servers, Glance: c.queues.Glance, Leases: groups, State: dir.Journals, BrokerQueues: true, Networked: true}
-	c.capabilities.Timer = (&timer.Timer{Routes: c.routes, Settings: masterSettings}).Properties
+	c := &Cluster{routes: &route.Table{Brokers: client, Epochs: dir, Log: o.Log}}
+	c.capabilities = backend.Capabilities{Servers: client.Servers, State: dir.Journals, BrokerQueues: true, Networked: true}
 	if dir.Journals != nil {
 		c.capabilities.Upgrade = dir.Upgrade
 	}
+	topics := c.addWriting(with)
+	c.addReading(with)
+	leases := c.addGroups(with, topics)
 	c.close = sync.OnceValue(func() error {
 		leases.Close()
 		client.Close()
