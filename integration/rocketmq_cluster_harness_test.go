@@ -14,7 +14,7 @@ import (
 	"testing"
 )
 
-// Tests share two clusters of each version, under topic and group names of their own:
+// Tests share two clusters of each version, and a third of version 5, under topic and group names of their own:
 //
 //	func TestClusterKeepsLines(t *testing.T) {
 //		eachCluster(t, func(t *testing.T, s *sandbox, c *testCluster) {
@@ -23,7 +23,7 @@ import (
 //			s.bash(`echo hello > mnt/topics/lines/append`)
 //			got := c.consume(consuming{Group: "lines-java", Topic: "lines"})
 //
-// Both have RocketMQ's default limits and sync flush, and their servers take TLS as well as plain connections.
+// The first two have RocketMQ's default limits and sync flush, and their servers take TLS as well as plain connections.
 // tools/rocketmq/README.md lists the files that c.file finds, such as tls/ca.pem and reader.credentials.
 
 // eachCluster runs a test on namesrv-1, namesrv-2, broker-a with replica-a, and broker-b, without ACL.
@@ -34,6 +34,16 @@ func eachClusterAlone(t *testing.T, test clusterTest) { openClusters.each(t, tru
 
 // eachGuardedCluster runs a test on namesrv-1 and broker-a alone, with ACL. The driver signs as the operator.
 func eachGuardedCluster(t *testing.T, test clusterTest) { guardedClusters.each(t, false, test) }
+
+// eachDefaultCluster runs a test on namesrv-1 and a broker-a of version 5 that behaves as RocketMQ's defaults say: its
+// timer is on, a pull gives 32 messages, and it flushes in the background. An Index file holds defaultIndexEntries keys.
+// startOtherCluster and startProxy add to it, so its mounts have --cluster.
+func eachDefaultCluster(t *testing.T, test clusterTest) { defaultClusters.each(t, false, test) }
+
+// eachDefaultClusterAlone is eachDefaultCluster while no other test uses it, so the test may change settings for a while.
+func eachDefaultClusterAlone(t *testing.T, test clusterTest) { defaultClusters.each(t, true, test) }
+
+const defaultIndexEntries = 4000
 
 type clusterTest func(t *testing.T, s *sandbox, c *testCluster)
 
@@ -46,8 +56,11 @@ type testCluster struct {
 
 // sharedCluster runs from when the first of its tests needs it until the last has ended.
 type sharedCluster struct {
-	guarded bool
-	turn    sync.RWMutex
+	version  string
+	guarded  bool
+	defaults bool
+	optional bool // -two-clusters leaves it out
+	turn     sync.RWMutex
 
 	changing sync.Mutex
 	tests    int
@@ -57,29 +70,32 @@ type sharedCluster struct {
 	servers  map[string]*jvm
 }
 
-// clustersByVersion are in the order of rocketMQVersions.
+// clustersByVersion differ only in their versions.
 type clustersByVersion []*sharedCluster
 
 var (
-	openClusters    = clustersByVersion{{}, {}}
-	guardedClusters = clustersByVersion{{guarded: true}, {guarded: true}}
+	openClusters    = clustersByVersion{{version: "4"}, {version: "5", optional: true}}
+	guardedClusters = clustersByVersion{{version: "4", guarded: true, optional: true}, {version: "5", guarded: true}}
+	defaultClusters = clustersByVersion{{version: "5", defaults: true}}
 
 	// portAbove is how far above the cluster's first port tools/rocketmq/plan puts each server.
-	portAbove = map[string]int{"namesrv-1": 0, "namesrv-2": 1, "broker-a": 10, "broker-b": 20, "replica-a": 30}
+	portAbove = map[string]int{
+		"namesrv-1": 0, "namesrv-2": 1, "broker-a": 10, "broker-b": 20, "replica-a": 30, "broker-x": 20, "proxy": 40, "proxy-grpc": 41,
+	}
 )
 
-var twoClusters = flag.Bool("two-clusters", false, "of the four clusters, start only the large one of version 4 and the guarded one of 5")
+var twoClusters = flag.Bool("two-clusters", false, "leave out the large cluster of version 5 and the guarded one of 4")
 
 func (clusters clustersByVersion) each(t *testing.T, alone bool, test clusterTest) {
 	for _, shared := range clusters {
 		shared.keepFor(t) // before Parallel, so that all tests are counted before any ends
 	}
 	t.Parallel()
-	for i, shared := range clusters {
-		if *twoClusters && shared.guarded != (rocketMQVersions[i] == "5") {
+	for _, shared := range clusters {
+		if *twoClusters && shared.optional {
 			continue
 		}
-		t.Run("v"+rocketMQVersions[i], func(t *testing.T) {
+		t.Run("v"+shared.version, func(t *testing.T) {
 			t.Parallel()
 			turn := shared.turn.RLocker()
 			if alone {
@@ -92,7 +108,7 @@ func (clusters clustersByVersion) each(t *testing.T, alone bool, test clusterTes
 				t.Cleanup(func() { <-clusterSlots })
 			}
 			s := newSandbox(t)
-			c := &testCluster{&rocketMQ{t: t, s: s, version: rocketMQVersions[i]}, shared}
+			c := &testCluster{&rocketMQ{t: t, s: s, version: shared.version}, shared}
 			t.Cleanup(c.explainFailure)
 			c.startServers()
 			test(t, s, c)
@@ -129,7 +145,7 @@ func (c *testCluster) explainFailure() {
 
 // stages are the servers in the order of their start. Those of one stage start side by side.
 func (c *testCluster) stages() [][]string {
-	if c.shared.guarded {
+	if c.shared.guarded || c.shared.defaults {
 		return [][]string{{"namesrv-1"}, {"broker-a"}}
 	}
 	return [][]string{{"namesrv-1", "namesrv-2"}, {"broker-a", "broker-b"}, {"replica-a"}}
@@ -146,6 +162,10 @@ func (c *testCluster) plan() {
 		"waitTimeMillsInSendQueue=20000", "osPageCacheBusyTimeOutMills=20000", "syncFlushTimeout=20000", "slaveTimeout=20000",
 	}
 	args := []string{"--tls", "--port", fmt.Sprint(c.shared.port), dir}
+	if c.shared.defaults {
+		args[0] = "--defaults"
+		settings = append(settings, "maxHashSlotNum=1000", fmt.Sprint("maxIndexNum=", defaultIndexEntries))
+	}
 	if c.shared.guarded {
 		args = append([]string{"--acl"}, args...)
 		settings = append(settings, "brokerRole=ASYNC_MASTER", "totalReplicas=1", "inSyncReplicas=1", "namesrvAddr="+c.addressOf("namesrv-1"))
@@ -177,26 +197,38 @@ func (c *testCluster) startServers() {
 			if strings.HasPrefix(name, "namesrv") {
 				part = "namesrv"
 			}
-			c.s.bash(`cp "$1"/{server,running}.conf`, c.file(name)) // a broker saves changes of its settings there
-			shared.servers[name] = c.launchIn(c.file(name), part, c.file(name+"/running.conf"))
+			c.launchServer(part, name)
 		}
 		for _, name := range stage {
 			if c.awaitBoot(shared.servers[name]); strings.HasPrefix(name, "namesrv") {
 				continue
 			}
-			// A broker reports success even if its first registration timed out, and tries again only ten seconds later.
-			c.eventually(name+" has registered", func() bool {
-				return strings.Contains(c.tryAdmin("topicRoute", "-t", "DefaultCluster"), c.addressOf(name))
-			})
-			if c.version != "4" {
+			c.awaitRegistration(name, "DefaultCluster")
+			if c.version != "4" && !shared.defaults {
 				// With the timer on, mqfs gives other clients' messages a few milliseconds to show, which is too few
-				// on a busy machine. Started without a timer, the broker could not delete a topic.
+				// on a busy machine.
 				c.admin("updateBrokerConfig", "-b", c.addressOf(name), "-k", "timerWheelEnable", "-v", "false")
 			}
 		}
 	}
 	c.eventually("the replica follows its master", func() bool {
-		return shared.guarded || c.s.bash(`ss -Htn state established sport = ":$1"`, fmt.Sprint(shared.port+portAbove["broker-a"]+1)) != ""
+		return shared.servers["replica-a"] == nil || c.s.bash(`ss -Htn state established sport = ":$1"`, fmt.Sprint(shared.port+portAbove["broker-a"]+1)) != ""
+	})
+}
+
+// launchServer needs the lock on changes.
+func (c *testCluster) launchServer(part, name string) *jvm {
+	c.s.bash(`cp "$1"/{server,running}.conf`, c.file(name)) // a broker saves changes of its settings there
+	c.shared.servers[name] = c.launchIn(c.file(name), part, c.file(name+"/running.conf"))
+	return c.shared.servers[name]
+}
+
+// awaitRegistration is needed as a broker reports success even if its first registration timed out, and tries again
+// only ten seconds later.
+func (c *testCluster) awaitRegistration(broker, cluster string) {
+	c.t.Helper()
+	c.eventually(broker+" has registered", func() bool {
+		return strings.Contains(c.tryAdmin("topicRoute", "-t", cluster), c.addressOf(broker))
 	})
 }
 
@@ -227,6 +259,9 @@ func (c *testCluster) flags() []string {
 	flags := []string{"--namesrv", strings.Join(c.nameServers(), ","), "--timeout", "30s"}
 	if c.shared.guarded {
 		flags = append(flags, "--credentials", c.file("operator.credentials"))
+	}
+	if c.shared.defaults {
+		flags = append(flags, "--cluster", "DefaultCluster")
 	}
 	return flags
 }
