@@ -36,9 +36,13 @@ type QueueInfo struct {
 	Repairs int64
 	// Missing is how many offsets from First up to Next lie in a Gap. First never does.
 	Missing int64
+	// Compacted means that a broker keeps only the last message with each key. Any offset may then lack a message,
+	// or lose it at any time, and only reading tells. Read passes over those, also below First.
+	// The records are copies that do not know their place in the log, so their log offsets are negative.
+	Compacted bool
 }
 
-// Messages returns how many messages the queue has.
+// Messages returns how many messages the queue has or, if it is Compacted, how many it may have.
 func (q QueueInfo) Messages() int64 { return int64(q.Next-q.First) - q.Missing }
 
 // Losses grows whenever the queue loses messages, and outlasts the process.

@@ -67,7 +67,7 @@ func TestSettingsAreAskedForOnceAndHaveDefaults(t *testing.T) {
 		}
 	}
 	s.On(remoting.GetBrokerConfig, func(_ string, r remotingtest.Request) { r.Reply(remoting.Command{Code: remoting.NoPermission}) })
-	if got, err := settings.GetStale(t.Context(), "b"); err != nil || got.MaxMessageSize != 0 || got.MaxKeyMatches != 64 || got.IndexOff {
+	if got, err := settings.GetStale(t.Context(), "b"); err != nil || got.MaxMessageSize != 0 || got.MaxKeyMatches != 64 || got.Index.Kind == brokers.IndexOff {
 		t.Error(got, err)
 	}
 }

@@ -18,7 +18,7 @@ const settingsTTL = time.Minute
 type Settings struct {
 	MaxMessageSize int64 // 0 if the broker does not say
 	SegmentSize    int64
-	IndexOff       bool
+	Index          Index
 	MaxKeyMatches  int  // in one reply
 	TimerWheel     bool // a broker scans all of it to report its runtime state
 	// TimerStep is what the timer rounds a time down to, and TimerLimit its longest delay, or 0 if the broker does not say.
@@ -80,7 +80,7 @@ func parseSettings(reply remoting.Command) Settings {
 	return Settings{
 		MaxMessageSize: p.GetInt64("maxMessageSize", 0),
 		SegmentSize:    p.GetInt64("mappedFileSizeCommitLog", DefaultSettings.SegmentSize),
-		IndexOff:       !p.GetBool("messageIndexEnable", true),
+		Index:          parseIndex(p, hidden, reply.Version),
 		MaxKeyMatches:  max(1, p.GetInt("maxMsgsNumBatch", DefaultSettings.MaxKeyMatches)),
 		TimerWheel:     p.GetBool("timerWheelEnable", false),
 		TimerStep:      time.Duration(step) * time.Millisecond,

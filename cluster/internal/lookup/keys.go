@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"mqfs/backend"
+	"mqfs/cluster/internal/brokers"
 	"mqfs/cluster/internal/concurrent"
 	"mqfs/cluster/internal/remoting"
 	"mqfs/layout"
@@ -168,8 +169,8 @@ func (f *Finder) searchBroker(ctx context.Context, s *search, queues []backend.Q
 	if err != nil {
 		return err
 	}
-	if settings.IndexOff {
-		return backend.Errorf(backend.ErrNoIndex, "keys cannot be looked up, as the Index of %s is off (messageIndexEnable=false)", broker)
+	if settings.Index.Kind == brokers.IndexOff {
+		return backend.Errorf(backend.ErrNoIndex, "keys cannot be looked up, as the Index of %s is off (%s)", broker, settings.Index.OffBy)
 	}
 	if err := f.Queues.AwaitAcked(ctx, queues); err != nil {
 		return err

@@ -6,7 +6,29 @@ import (
 	"errors"
 
 	"mqfs/backend"
+	"mqfs/layout"
 )
+
+// maxCounted is how many messages Count may read.
+const maxCounted = 100_000
+
+// Count returns how many messages a queue has from an offset on, leaving its gaps in. A compacted queue
+// has to be read for that, and gives backend.ErrLimit if it has too many.
+func Count(ctx context.Context, b backend.Reader, info backend.QueueInfo, from layout.QueueOffset) (n int64, err error) {
+	span := backend.Span{Queue: info.Queue, Epoch: info.Epoch, From: max(from, info.First), To: info.Next}
+	if !info.Compacted {
+		return int64(max(span.To-span.From, 0)), nil
+	}
+	count := func(backend.Item) bool {
+		n++
+		return n <= maxCounted
+	}
+	if err = Span(ctx, b, &span, count, func(*backend.CorruptionError) { n++ }); err == nil && n > maxCounted {
+		err = backend.Errorf(backend.ErrLimit, "%s/%s is compacted, so only reading counts its messages, and it has over %d; use wc -l under json/",
+			info.Topic, info.Name(), maxCounted)
+	}
+	return n, err
+}
 
 // Span visits the messages of a span until visit returns false, and moves From past those that it has visited.
 // It leaves out long bodies, and passes over what is deleted meanwhile. damaged, if set, is told of each message that it cannot read.
