@@ -160,11 +160,13 @@ func (c *testCluster) plan() {
 		"mappedFileSizeCommitLog=67108864", "mappedFileSizeConsumeQueue=200000", "maxHashSlotNum=100000", "maxIndexNum=1000000",
 		"mappedFileSizeTimerLog=1048576", "diskMaxUsedSpaceRatio=95", "flushConsumerOffsetInterval=200", "registerNameServerPeriod=10000",
 		"waitTimeMillsInSendQueue=20000", "osPageCacheBusyTimeOutMills=20000", "syncFlushTimeout=20000", "slaveTimeout=20000",
+		"transactionCheckInterval=1000",
 	}
 	args := []string{"--tls", "--port", fmt.Sprint(c.shared.port), dir}
 	if c.shared.defaults {
 		args[0] = "--defaults"
-		settings = append(settings, "maxHashSlotNum=1000", fmt.Sprint("maxIndexNum=", defaultIndexEntries))
+		settings = append(settings, "maxHashSlotNum=1000", fmt.Sprint("maxIndexNum=", defaultIndexEntries),
+			"compactionMappedFileSize=65536", "compactionCqMappedFileSize=46000", "compactionScheduleInternal=1000")
 	}
 	if c.shared.guarded {
 		args = append([]string{"--acl"}, args...)
