@@ -74,6 +74,21 @@ type Span struct {
 type Item struct {
 	layout.Record
 	Code int64 // the tag code of the queue entry, or the key hash of the Index entry, that led to it
+	// Holder is the batch record that the message was unpacked from, or nil. Only that one lies in the log.
+	Holder *layout.Record
+	// Shift is the message's offset in the light queue that was read, less that in its own queue.
+	Shift layout.QueueOffset
+}
+
+// QueueOffset returns the message's place in the queue that was read.
+func (i Item) QueueOffset() layout.QueueOffset { return i.Record.QueueOffset() + i.Shift }
+
+// LogSize returns the length of the record in the log that has the message.
+func (i Item) LogSize() int32 {
+	if i.Holder != nil {
+		return i.Holder.Size()
+	}
+	return i.Size()
 }
 
 // KeyQuery asks for the messages that have any of Keys.
@@ -85,7 +100,7 @@ type KeyQuery struct {
 
 // Matches reports whether a record is one that the query asks for. Hashes collide, so every candidate needs this check.
 func (q KeyQuery) Matches(r layout.Record) bool {
-	if q.Topic != "" && q.Topic != string(r.Topic()) {
+	if q.Topic != "" && q.Topic != string(r.Topic()) && !r.InLightQueue(q.Topic) {
 		return false
 	}
 	for _, want := range q.Keys {

@@ -8,19 +8,19 @@ import (
 	"mqfs/layout"
 )
 
-// QueueCells appends all that precedes the body in a row of a queue's file.
-func QueueCells(dst []byte, r layout.Record, tagCode int64) []byte {
-	dst = numberCell(dst, int64(r.QueueOffset()))
+// QueueCells appends all that precedes the body in a row of a queue's file, for a record of that size.
+func QueueCells(dst []byte, r layout.Record, offset layout.QueueOffset, size int32, tagCode int64) []byte {
+	dst = numberCell(dst, int64(offset))
 	dst = numberCell(dst, int64(r.LogOffset()))
-	dst = numberCell(dst, int64(r.Size()))
+	dst = numberCell(dst, int64(size))
 	dst = numberCell(dst, tagCode)
 	return messageCells(dst, r)
 }
 
-// LogCells appends all that precedes the body in a row of a segment.
-func LogCells(dst []byte, r layout.Record) []byte {
+// LogCells appends all that precedes the body in a row of a segment, for a record of that size.
+func LogCells(dst []byte, r layout.Record, size int32) []byte {
 	dst = numberCell(dst, int64(r.LogOffset()))
-	dst = numberCell(dst, int64(r.Size()))
+	dst = numberCell(dst, int64(size))
 	dst = textCell(dst, r.Topic())
 	dst = numberCell(dst, int64(r.QueueID()))
 	if r.SysFlag().Queued() {

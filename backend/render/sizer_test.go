@@ -89,7 +89,7 @@ func TestSizesMatchTheText(t *testing.T) {
 			inJSON = JSONText + string(quoted[1:len(quoted)-1])
 		}
 		object := string(JSONFields(nil, r, int(r.Size()))) + inJSON + JSONEnd
-		row := string(escape.Append(QueueCells(nil, r, code), body)) + "\n"
+		row := string(escape.Append(QueueCells(nil, r, r.QueueOffset(), r.Size(), code), body)) + "\n"
 		want := Sizes{int64(len(object)), int64(len(row))}
 		if got := sizer.Record(r, code); got != want {
 			t.Fatalf("the sizes are %v, want %v, of\n%s%s", got, want, object, row)

@@ -143,7 +143,7 @@ func (w witness) saw(ctx context.Context, s *Stream, items []backend.Item) {
 	w.update(s, func(e *cacheEntry) {
 		var q backend.Queue
 		for i := range items {
-			item := &items[i]
+			item := items[i].Record // whose offset is that in its own queue, even if a light queue led to it
 			if topic := item.Topic(); q.Topic != string(topic) {
 				q.Topic = string(topic)
 			} else if q.ID == item.QueueID() {

@@ -32,7 +32,7 @@ func (more moreFields) appendJSON(dst []byte, item *backend.Item) ([]byte, error
 	if err != nil {
 		return dst, err
 	}
-	dst = more.appendFields(dst, item, int(item.Size()))
+	dst = more.appendFields(dst, item, int(item.LogSize()))
 	if utf8.Valid(body) {
 		dst = render.JSONString(append(dst, `,"body":`...), body)
 	} else {

@@ -47,9 +47,9 @@ type chunkBuffers struct{ raw, encoded []byte }
 var chunkBufferPool = sync.Pool{New: func() any { return new(chunkBuffers) }}
 
 // LargeText returns a text that reads a large item from the back end on demand, so that it need
-// not stay in memory. It returns nil if the item is small or compressed, or cannot be read that way.
+// not stay in memory. It returns nil if the item is small, compressed or unpacked, or cannot be read that way.
 func (r Rendering) LargeText(b backend.Reader, item *backend.Item) budget.Text {
-	if item.Size() <= largeRecord || compressed(item) || r.frame == nil || b.Capabilities().Records == nil {
+	if item.Size() <= largeRecord || compressed(item) || item.Holder != nil || r.frame == nil || b.Capabilities().Records == nil {
 		return nil
 	}
 	t := &largeText{frame: r.frame(item), records: b.Capabilities().Records, record: item.LogOffset()}

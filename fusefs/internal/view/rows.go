@@ -32,10 +32,12 @@ func bodyRows(header string, cells func(dst []byte, item *backend.Item) []byte) 
 }
 
 func queueCells(dst []byte, item *backend.Item) []byte {
-	return render.QueueCells(dst, item.Record, item.Code)
+	return render.QueueCells(dst, item.Record, item.QueueOffset(), item.LogSize(), item.Code)
 }
 
-func logCells(dst []byte, item *backend.Item) []byte { return render.LogCells(dst, item.Record) }
+func logCells(dst []byte, item *backend.Item) []byte {
+	return render.LogCells(dst, item.Record, item.LogSize())
+}
 
 func appendIndexRow(dst []byte, item *backend.Item) ([]byte, error) {
 	return render.IndexRow(dst, item.Record, item.Code), nil
