@@ -49,9 +49,15 @@ type Capabilities struct {
 	Glance func(ctx context.Context, topic string) ([]QueueInfo, error)
 	// Leases coordinates with the other consumers of a group.
 	Leases Leases
+	// Consumers reaches those of them that are RocketMQ's own clients.
+	Consumers Consumers
 	// Timer returns the properties with which a queue's broker holds a message back for at least that long.
 	// It fails with ErrNoTimer, or with ErrInvalid past the broker's limit. Without it, the mount has to keep such messages itself.
 	Timer func(ctx context.Context, q Queue, d Delay) (layout.Properties, error)
+	// Unkeyed, if set, returns why a queue takes no message without a key, or nil if it does.
+	Unkeyed func(ctx context.Context, q Queue) error
+	// Manages, if set, fails with ErrOtherCluster if this mount may not change the topics on a broker.
+	Manages func(ctx context.Context, broker string) error
 	// State is where the mount keeps what RocketMQ has no place for. Only a read-only cluster lacks it.
 	State *State
 
