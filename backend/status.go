@@ -10,6 +10,7 @@ import (
 type Status struct {
 	Dir              string
 	ReadOnly         bool
+	OtherLayout      bool // it has DLedger, RocksDB queues or batch queues, and so can only be read
 	Settings         Settings
 	Topics, Queues   int
 	Messages         int64

@@ -8,6 +8,7 @@ import (
 
 	"mqfs/backend"
 	"mqfs/engine/internal/catalog"
+	"mqfs/engine/internal/follower"
 	"mqfs/engine/internal/inventory"
 	"mqfs/engine/internal/queuetable"
 	"mqfs/engine/internal/recovery"
@@ -31,7 +32,7 @@ func check(ctx context.Context, dir string, o Options, accept func(*inventory.In
 	if err != nil {
 		return nil, explainUnreadable(err)
 	}
-	r, err := openReadOnly(p, queuetable.New(), &backend.Traffic{})
+	r, err := openReadOnly(p, queuetable.New(), &backend.Traffic{}, follower.Options{CountOnly: true, Progress: p.progressUntil(ctx)})
 	if err != nil {
 		return nil, err
 	}

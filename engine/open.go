@@ -7,6 +7,8 @@ import (
 	"io/fs"
 
 	"mqfs/backend"
+	"mqfs/engine/internal/dledger"
+	"mqfs/engine/internal/follower"
 	"mqfs/engine/internal/inventory"
 	"mqfs/engine/internal/offsets"
 	"mqfs/engine/internal/queuetable"
@@ -40,10 +42,11 @@ func explainUnreadable(err error) error {
 // openPlan is how a store is to be opened.
 type openPlan struct {
 	Options
-	dir      *storedir.Dir
-	settings Settings
-	foreign  bool  // mqfs did not create it
-	refusal  error // why it may not be written, or nil
+	dir         *storedir.Dir
+	settings    Settings
+	foreign     bool  // mqfs did not create it
+	otherLayout bool  // mqfs cannot write it
+	refusal     error // why it may not be written, or nil
 }
 
 // planOpen looks at a directory, and changes nothing.
@@ -53,6 +56,9 @@ func planOpen(path string, o Options) (p openPlan, err error) {
 		return p, err
 	}
 	p.dir.Now, p.dir.Memo = p.Now, p.Memo
+	if err := dledger.Find(p.dir); err != nil {
+		return p, err
+	}
 	row, fresh, err := inventory.Identify(p.dir)
 	if err != nil {
 		return p, err
@@ -64,13 +70,17 @@ func planOpen(path string, o Options) (p openPlan, err error) {
 		return p, err
 	}
 	p.settings.QueueFileSize += (layout.EntrySize - p.settings.QueueFileSize%layout.EntrySize) % layout.EntrySize
-	switch {
+	switch other := inventory.RefuseLayout(p.dir); {
 	case o.Access == ReadOnly && fresh:
 		return p, backend.Errorf(ErrNotStore, "there is no store in %s to read", p.dir.Root)
+	case o.Access != Writable && other != nil:
+		p.refusal, p.otherLayout = backend.Errorf(ErrReadOnly, "%v", other), true
 	case o.Access == ReadOnly:
 		p.refusal = backend.Errorf(ErrReadOnly, "the store is mounted with --read-only")
 	case o.Access == WriteOwn && p.foreign:
 		p.refusal = backend.Errorf(ErrReadOnly, "mqfs did not create this store, so it is read-only; to write it, stop its broker and give --writable")
+	default:
+		return p, other
 	}
 	return p, nil
 }
@@ -81,6 +91,14 @@ func (p openPlan) openFiles(spare vfs.FS) *storedir.Files {
 	return files
 }
 
+// progressUntil returns a listener that passes progress on, and ends the pass once ctx is done.
+func (p openPlan) progressUntil(ctx context.Context) func(done, total int64) error {
+	return func(done, total int64) error {
+		p.Progress(done, total)
+		return ctx.Err()
+	}
+}
+
 func (p openPlan) open() (*Store, error) {
 	s := &Store{table: queuetable.New(), background: background{log: p.Log}}
 	state := &backend.State{Dir: p.dir.Path(storedir.OwnDir), FS: p.FS, Spare: p.FS}
@@ -88,7 +106,7 @@ func (p openPlan) open() (*Store, error) {
 	s.capabilities.Disk = s.disk
 	s.capabilities.Policies = queuetable.Policies{Table: s.table}
 	if p.refusal != nil {
-		r, err := openReadOnly(p, s.table, &s.traffic)
+		r, err := openReadOnly(p, s.table, &s.traffic, follower.Options{CacheDir: p.CacheDir, Progress: p.progressUntil(context.Background())})
 		if err != nil {
 			return nil, err
 		}

@@ -37,6 +37,9 @@ type Options struct {
 	Configure func(*Settings)
 	// LogDirs are the directories of a CommitLog that does not lie in commitlog/.
 	LogDirs []string
+	// CacheDir is where the queues of a broker's store are kept if they have to be derived from its log. It must lie outside
+	// the store. Without it, a store with RocksDB or batch queues is refused.
+	CacheDir string
 	// Host is the store host of new records, and so part of their ids. The default is 127.0.0.1:10911.
 	Host netip.AddrPort
 	// Log hears of recovery, cleanup and failures. The default discards them.

@@ -157,8 +157,7 @@ func TestOpenRefusals(t *testing.T) {
 		{"other files", "/other/notes.txt", "notes.txt", ErrNotStore},
 		{"a file", "/other", "is a file", ErrNotStore},
 		{"queues without a log", "/other/consumequeue/t/0/00000000000000000000", "no segments", ErrNotStore},
-		{"RocksDB", "/other/consumequeue/CURRENT", "RocksDB", ErrUnsupported},
-		{"DLedger", "/other/dledger-n0/data", "DLedger", ErrUnsupported},
+		{"RocksDB, with no cache", "/other/consumequeue/CURRENT", "RocksDB", ErrUnsupported},
 	} {
 		f := newFixture(t)
 		must(t, vfs.MkdirAll(f.fs, c.file[:max(strings.LastIndex(c.file, "/"), 1)]))

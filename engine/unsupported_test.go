@@ -17,7 +17,7 @@ import (
 )
 
 func TestLightQueues(t *testing.T) {
-	dir := samples.UnpackFiles(t, "light-queues")
+	dir := samples.UnpackFiles(t, samples.LightQueues)
 	before := fingerprint(t, dir)
 	if report, err := Check(t.Context(), dir, Options{}); err != nil || !report.Sound() || report.Messages != 622 {
 		t.Fatalf("check: %+v, %v", report, err)

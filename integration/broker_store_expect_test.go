@@ -49,6 +49,8 @@ func expectMessages(t *testing.T, s *sandbox, store samples.Store) {
 		want.addLine(sampleQueue(m)+"messages", m.Body)
 		if i%20 == 0 {
 			want[fmt.Sprint(sampleQueue(m), "at/", m.Offset)] = m.Body
+		}
+		if i%20 == 0 && m.BatchSize == 0 {
 			want["ids/"+m.ID] = m.Body
 		}
 	}
@@ -60,11 +62,15 @@ func expectLookups(t *testing.T, s *sandbox, store samples.Store, every int) {
 	t.Helper()
 	asName := strings.NewReplacer("/", "%2F", "..", "%2E%2E").Replace
 	want := wantedFiles{}
-	for _, m := range slices.SortedFunc(slices.Values(store.Messages), func(a, b samples.Message) int { return cmp.Compare(a.LogOffset, b.LogOffset) }) {
+	for _, m := range slices.SortedStableFunc(slices.Values(store.Messages), func(a, b samples.Message) int { return cmp.Compare(a.LogOffset, b.LogOffset) }) {
 		topic := "topics/" + m.Topic + "/"
 		want.addLine(topic+"messages", m.Body)
 		want[fmt.Sprint(sampleQueue(m), "at/", m.Offset)] = m.Body
-		want["ids/"+m.ID] = m.Body
+		if m.BatchSize > 1 {
+			want.addLine("ids/"+m.ID, m.Body)
+		} else {
+			want["ids/"+m.ID] = m.Body
+		}
 		if _, older := want["ids/"+m.UniqueKey]; m.UniqueKey != "" && !older {
 			want["ids/"+m.UniqueKey] = m.Body
 		}
@@ -114,7 +120,7 @@ func expectFields(t *testing.T, s *sandbox, store samples.Store) {
 		t.Fatalf("json/ has %d messages, want %d", len(got), len(store.Messages))
 	}
 	for i, want := range store.Messages {
-		want.Properties = maps.Clone(want.Properties)
+		want.Properties, want.BatchIndex, want.BatchSize = maps.Clone(want.Properties), 0, 0
 		for _, name := range []string{layout.PropKeys, layout.PropTags, layout.PropChecksum} {
 			delete(want.Properties, name)
 		}

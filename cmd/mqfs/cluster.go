@@ -16,7 +16,7 @@ import (
 // The flags that go only with a cluster, and only with a store.
 var (
 	clusterFlags = []string{"state", "cluster", "timeout", "credentials", "tls", "tls-ca", "tls-cert", "tls-key"}
-	storeFlags   = []string{"store", "config", "segment-size", "retention", "delete-when", "force-clean-ratio"}
+	storeFlags   = []string{"store", "config", "cache", "segment-size", "retention", "delete-when", "force-clean-ratio"}
 )
 
 // clusterConfig is what the flags for a cluster ask for. load reads the files that they name into the Options.

@@ -2,6 +2,8 @@ package main
 
 import (
 	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
 	"time"
 
@@ -27,6 +29,7 @@ type config struct {
 	brokerConf         string
 	readOnly, writable bool
 	wait               time.Duration // for another writer to end
+	cacheGiven         bool
 	storeDir           string
 	store              engine.Options
 	// changes are applied in order to the store's settings. One that none touches stays as the store remembers it.
@@ -99,6 +102,27 @@ func (c *config) load(con console) (err error) {
 			return fmt.Errorf("cannot find the log: %w", err)
 		}
 	}
+	return c.findCache()
+}
+
+// findCache places the cache of derived queues. Few stores need one, so a default that is of no use is just left out.
+func (c *config) findCache() (err error) {
+	if c.cacheGiven = c.store.CacheDir != ""; !c.cacheGiven {
+		if c.store.CacheDir, err = os.UserCacheDir(); err == nil {
+			c.store.CacheDir = filepath.Join(c.store.CacheDir, "mqfs")
+		}
+	}
+	if err == nil {
+		c.store.CacheDir, err = files.RealPathFrom(c.dir, c.store.CacheDir)
+	}
+	if err == nil && files.Within(c.store.CacheDir, c.storeDir) {
+		err = fmt.Errorf("%s is inside the store, which a read-only mount leaves unchanged; choose a directory outside it", c.store.CacheDir)
+	}
+	if err != nil && c.cacheGiven {
+		return usagef("--cache: %w", err)
+	} else if err != nil {
+		c.store.CacheDir = ""
+	}
 	return nil
 }
 
@@ -106,6 +130,9 @@ func (c *config) load(con console) (err error) {
 func (c *config) useBrokerConf(conf brokerconf.Conf, con console) error {
 	if c.writable && conf.Unwritable != "" {
 		return fmt.Errorf("%s has %s, and mqfs cannot keep such a broker's files in step with the log; leave out --writable", c.brokerConf, conf.Unwritable)
+	}
+	if conf.OtherLayout {
+		c.store.Access = engine.ReadOnly
 	}
 	if c.flags.Changed("store") {
 		conf.Store = c.storeDir
@@ -133,6 +160,9 @@ func (c *config) checkApart(dir string) error {
 			return fmt.Errorf("the mount point %s and --state %s must lie apart; choose another for one of them", dir, state)
 		}
 		return nil
+	}
+	if cache := c.store.CacheDir; c.cacheGiven && files.Within(cache, dir) {
+		return fmt.Errorf("--cache %s is inside the mount point %s, which would hide it; choose another for one of them", cache, dir)
 	}
 	for _, store := range append([]string{c.storeDir}, c.store.LogDirs...) {
 		switch {

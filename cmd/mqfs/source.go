@@ -86,6 +86,8 @@ func openStore(c *config, con console, log *slog.Logger) (source, error) {
 	switch {
 	case c.readOnly:
 		s.access = "read-only as asked"
+	case status.OtherLayout:
+		s.access = "read-only because mqfs cannot write its layout"
 	case status.ReadOnly:
 		s.access = "read-only because mqfs did not create this store (--writable overrides)"
 	case c.mount.Async:

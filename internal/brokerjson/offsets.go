@@ -3,6 +3,7 @@ package brokerjson
 import (
 	"errors"
 	"io/fs"
+	"path/filepath"
 	"strings"
 	"time"
 
@@ -14,6 +15,9 @@ import (
 // OffsetsFile is the name of the file that holds the consumer groups' offsets.
 const OffsetsFile = "consumerOffset.json"
 
+// LightOffsetsFile takes its place, for all groups, in a broker that has light queues turned on.
+const LightOffsetsFile = "lmqConsumerOffset.json"
+
 const (
 	offsetsField = "offsetTable"
 	groupsField  = "subscriptionGroupTable"
@@ -21,6 +25,7 @@ const (
 
 var (
 	offsetsFile = configFile[*Offsets]{name: OffsetsFile, decode: decodeOffsets}
+	lightFile   = configFile[*Offsets]{name: LightOffsetsFile, decode: decodeLightOffsets}
 	groupsFile  = configFile[object]{name: "subscriptionGroup.json", decode: func(top object) (object, error) { return top, nil }}
 )
 
@@ -39,6 +44,29 @@ type Offsets struct {
 // The error matches fs.ErrNotExist if there is neither.
 func LoadOffsets(disk vfs.FS, configDir string) (*Offsets, error) {
 	return offsetsFile.load(disk, configDir)
+}
+
+// LoadAllOffsets is LoadOffsets for whichever of consumerOffset.json and lmqConsumerOffset.json was saved last.
+func LoadAllOffsets(disk vfs.FS, configDir string) (*Offsets, error) {
+	plain, _ := disk.Stat(filepath.Join(configDir, OffsetsFile)) // one that is missing is the older
+	if light, err := disk.Stat(filepath.Join(configDir, LightOffsetsFile)); err == nil && !light.ModTime.Before(plain.ModTime) {
+		return lightFile.load(disk, configDir)
+	}
+	return LoadOffsets(disk, configDir)
+}
+
+func decodeLightOffsets(top object) (*Offsets, error) {
+	var light map[string]int64
+	o, err := decodeOffsets(top)
+	if err == nil {
+		err = top.require("lmqOffsetTable", &light)
+	}
+	for key, offset := range light {
+		if at := strings.LastIndexByte(key, '@'); at >= 0 && err == nil { // a light queue's name may have one too
+			o.Table[Subscriber{Group: key[at+1:], Topic: key[:at]}] = map[int32]int64{0: offset}
+		}
+	}
+	return o, err
 }
 
 func decodeOffsets(top object) (*Offsets, error) {

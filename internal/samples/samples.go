@@ -28,7 +28,15 @@ const (
 	Unusual5 = "unusual-5.3.3"
 )
 
-// Names lists all the stores.
+// The stores in layouts that mqfs only reads, which RocketMQ 5 wrote. Their Facts have only a MessageCount.
+const (
+	RocksDB     = "rocksdb"
+	DLedger     = "dledger"
+	Batch       = "batch"
+	LightQueues = "light-queues" // it lists no messages, so it is for UnpackFiles
+)
+
+// Names lists the stores in the usual layout.
 var Names = []string{Basic, Unusual, Expired, Crashed, Unusual5}
 
 // Facts are the sizes that a store was made with, and what it holds.
@@ -45,6 +53,9 @@ var facts = map[string]Facts{
 	Expired:  {65536, 2000, layout.IndexShape{Slots: 53, Entries: 700}, 327680, 552465, 844},
 	Crashed:  {65536, 2000, layout.IndexShape{Slots: 101, Entries: 1200}, 0, 468430, 1760},
 	Unusual5: {65536, 1000, layout.IndexShape{Slots: 13, Entries: 600}, 0, 228295, 641},
+	RocksDB:  {MessageCount: 1500},
+	DLedger:  {MessageCount: 1500},
+	Batch:    {MessageCount: 1203},
 }
 
 // Store is a private copy of a sample, whose files are all newly modified.
@@ -71,6 +82,9 @@ type Message struct {
 	Born       int64              `json:"born_ms"`
 	Stored     int64              `json:"stored_ms"`
 	Body       []byte             `json:"body_base64"` // inflated
+	// BatchIndex is the place of a message among the BatchSize in its record, if that is a batch.
+	BatchIndex int `json:"batch_index"`
+	BatchSize  int `json:"batch_size"`
 }
 
 // Each runs a subtest on a copy of each store.

@@ -59,6 +59,9 @@ func List(disk vfs.FS, dirs []string) ([]File, error) {
 // Log is the CommitLog. Reads, Sync and Remove may run concurrently with
 // anything. The caller serialises the other calls that change it.
 type Log struct {
+	// Framed means that DLedger writes the log, and puts a frame before each record. It is set before any read.
+	Framed bool
+
 	pool        *segment.Pool
 	segmentSize layout.LogOffset
 	runs        []*segment.Run // one for each directory; new segments go to the first

@@ -9,8 +9,9 @@ import (
 
 // Why a place in the log holds no record, besides the errors of package layout.
 var (
-	ErrUnwritten = errors.New("the bytes are zeros, or the file is short or missing")
-	errMisplaced = errors.New("the record there belongs elsewhere")
+	ErrUnwritten   = errors.New("the bytes are zeros, or the file is short or missing")
+	ErrUncommitted = errors.New("the record there has not been committed")
+	errMisplaced   = errors.New("the record there belongs elsewhere")
 )
 
 // Fault is a place in the log that holds no sound record. The end of the log is one too.
@@ -20,6 +21,7 @@ type Fault struct {
 }
 
 func (f *Fault) Error() string { return f.Cause.Error() }
+func (f *Fault) Unwrap() error { return f.Cause }
 
 // IsFault reports whether an error from a Scanner is a *Fault, and not a failure to read.
 func IsFault(err error) bool {
@@ -53,6 +55,8 @@ type Scanner struct {
 	CheckPadding bool
 	// Sparse makes it read by Probe, for a scan that jumps. Hollow padding sets it.
 	Sparse bool
+	// Committed, if set, is asked about each record in a DLedger frame. One that it refuses is the Fault ErrUncommitted.
+	Committed func(index int64, r layout.Record) bool
 
 	buf       []byte // the log from bufAt on
 	bufAt     layout.LogOffset
@@ -109,6 +113,13 @@ func (s *Scanner) Step() (layout.Record, error) {
 
 // read returns what Step does, and how many bytes that takes. A record whose lengths add up is returned even with a *Fault.
 func (s *Scanner) read(at layout.LogOffset) (r layout.Record, size int, err error) {
+	if s.log.Framed {
+		return s.readFramed(at)
+	}
+	return s.readPlain(at)
+}
+
+func (s *Scanner) readPlain(at layout.LogOffset) (r layout.Record, size int, err error) {
 	b, err := s.peek(at, layout.MinPadding)
 	if err != nil {
 		return r, 0, err
@@ -135,9 +146,9 @@ func (s *Scanner) read(at layout.LogOffset) (r layout.Record, size int, err erro
 		}
 	}
 	if r, err = Check(b, at); err != nil {
-		return r, 0, &Fault{At: at, Cause: err}
+		err = &Fault{At: at, Cause: err}
 	}
-	return r, int(r.Size()), nil
+	return r, int(r.Size()), err
 }
 
 // peekRecord reads a record that claims this size. If the body's length contradicts the size,

@@ -26,12 +26,12 @@ func (s *Scanner) NextSound(limit layout.LogOffset) (layout.Record, bool, error)
 // Skip moves from a fault to the next sound record or blank, or to limit if there is none before it.
 func (s *Scanner) Skip(limit layout.LogOffset) error {
 	for s.At < limit {
-		r, _, err := s.read(s.At)
+		r, size, err := s.read(s.At)
 		if !IsFault(err) {
 			return err
 		}
 		if r.Size() > 0 { // skip it whole, so that nothing in its body is mistaken for a record
-			s.At += layout.LogOffset(r.Size())
+			s.At += layout.LogOffset(size)
 		} else if s.At, err = s.findStart(s.At+1, min(limit, s.log.SegmentEnd(s.At))); err != nil {
 			return err
 		}

@@ -37,7 +37,17 @@ func (b *buffer) add(q *queuetable.Queue, e layout.Entry) {
 }
 
 // release frees the entries and keys that the writer's files have come to hold.
-func (t *tailer) release() error {
+func (t *tailer) release() (err error) {
+	var indexed layout.LogOffset
+	if t.files.Index != nil {
+		indexed, err = t.loadIndex()
+	}
+	if t.cache != nil && err == nil {
+		indexed, err = t.advanceCache(indexed)
+	}
+	if err != nil {
+		return err
+	}
 	b := &t.buffer
 	b.entries = 0
 	for q := range b.queues {
@@ -58,15 +68,11 @@ func (t *tailer) release() error {
 			delete(b.queues, q)
 		}
 	}
-	if t.files.Index == nil {
-		return nil
-	}
-	indexed, err := t.loadIndex()
 	keys := t.state.Unindexed
 	if n := sort.Search(len(keys), func(i int) bool { return keys[i].LogOffset >= indexed }); n > 0 {
 		t.table.Update(func(s *queuetable.State) { s.Unindexed = slices.Clone(keys[n:]) })
 	}
-	return err
+	return nil
 }
 
 // loadIndex reads how far the Index files reach, and returns the offset before which they have every key.

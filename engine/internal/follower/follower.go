@@ -3,6 +3,8 @@
 // It reads the end of the log itself, so a step costs as much as the new records, however many queues there are.
 // Entries and keys that the writer has not yet put in its files are held in memory. When anything but growth has
 // happened, such as a deletion, it loads a new table and swaps that in.
+//
+// Where the broker's queue files are of no use, a cache of derived queues takes their place, and the follower fills that too.
 package follower
 
 import (
@@ -30,14 +32,42 @@ type Follower struct {
 
 	mu      sync.Mutex // one step at a time
 	tailer  *tailer
+	deriver deriver
 	checked time.Time
 }
 
 // New loads a store into an empty table.
-func New(files *storedir.Files, table *queuetable.Table) (*Follower, error) {
-	f := &Follower{files: files, table: table, tailer: &tailer{}}
+func New(files *storedir.Files, table *queuetable.Table, o Options) (*Follower, error) {
+	f := &Follower{files: files, table: table, tailer: &tailer{}, deriver: deriver{Options: o, files: files}}
 	f.failure.Store(new(error))
-	return f, f.load()
+	untilClosed := func(_, _ int64) error {
+		if table.Closed() {
+			return backend.ErrClosed
+		}
+		return nil
+	}
+	if o.Progress == nil {
+		f.deriver.Progress = untilClosed
+	}
+	if err := f.load(); err != nil {
+		return nil, errors.Join(err, f.Close())
+	}
+	f.deriver.Progress = untilClosed
+	return f, nil
+}
+
+// Close saves the derived queues, if there are any. The table must be closed first, or be in no use.
+func (f *Follower) Close() error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.deriver.close()
+}
+
+// Derived reports whether the queues come from the log, and not from the store's own files.
+func (f *Follower) Derived() bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.tailer.cache != nil
 }
 
 // Inventory returns the latest inventory of the store.
@@ -86,7 +116,7 @@ func (f *Follower) load() error {
 	for _, pool := range f.files.Pools() {
 		pool.EvictAll() // a name may have been given to another file
 	}
-	next, err := load(f.files, f.tailer)
+	next, err := load(f.files, f.tailer, &f.deriver)
 	if err != nil {
 		return err
 	}

@@ -17,7 +17,7 @@ var a, b = storetest.A, storetest.B
 
 func follow(w *storetest.Rig) (*storetest.Rig, *follower.Follower) {
 	r := w.On(w.FS)
-	return r, parttest.Get(follower.New(r.Files, r.Table))
+	return r, parttest.Get(follower.New(r.Files, r.Table, follower.Options{}))
 }
 
 func TestGrowthNeedsNoReloadAndADeletionDoes(t *testing.T) {

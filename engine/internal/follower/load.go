@@ -5,6 +5,8 @@ import (
 	"slices"
 
 	"mqfs/backend"
+	"mqfs/engine/internal/commitlog"
+	"mqfs/engine/internal/dledger"
 	"mqfs/engine/internal/keyindex"
 	"mqfs/engine/internal/queuetable"
 	"mqfs/engine/internal/storedir"
@@ -13,17 +15,40 @@ import (
 
 // load reads a store into a new table. It starts from the writer's checkpoint or from the ends
 // of the queues, so it costs as much as the queues, however long the log is.
-func load(files *storedir.Files, previous *tailer) (*tailer, error) {
-	stamps := stampTopics(files.Dir)
-	inv, err := takeInventory(files, previous.inv)
+func load(files *storedir.Files, previous *tailer, d *deriver) (*tailer, error) {
+	t := &tailer{
+		files: files, table: queuetable.New(), inv: previous.inv, skipped: map[string]bool{}, stuckAt: -1,
+		commits: dledger.NewCommits(files), buffer: buffer{queues: map[*queuetable.Queue]bool{}},
+	}
+	t.state = t.table.Unlocked()
+	if err := t.survey(); err != nil {
+		return nil, err
+	}
+	running, err := files.InUse()
 	if err != nil {
 		return nil, err
 	}
-	if err := inv.AdoptSizes(); err != nil {
+	t.brokerRan = previous.brokerRan || running && t.inv.BrokerWroteLast()
+	if err := t.derive(d, t.brokerRan); err != nil {
 		return nil, err
 	}
+	t.state.Start = t.inv.Start()
+	t.adopt(t.inv, t.inv.Topics())
+	return t, t.fill(t.inv.Unclean && !running, running)
+}
+
+// survey takes the inventory that a load starts from.
+func (t *tailer) survey() error {
+	t.stamps = stampTopics(t.files.Dir)
+	inv, err := takeInventory(t.files, t.inv)
+	if err != nil {
+		return err
+	}
+	if err := inv.AdoptSizes(); err != nil {
+		return err
+	}
 	if err := inv.ReconcileWithBroker(); err != nil {
-		return nil, err
+		return err
 	}
 	for name, row := range inv.Catalog.Topics {
 		if row.Since == storedir.EndOfTime { // a broker may yet write to it
@@ -31,25 +56,14 @@ func load(files *storedir.Files, previous *tailer) (*tailer, error) {
 			inv.Catalog.Topics[name] = row
 		}
 	}
-	running, err := files.InUse()
-	if err != nil {
-		return nil, err
-	}
-	t := &tailer{
-		files: files, table: queuetable.New(), stamps: stamps, skipped: map[string]bool{}, stuckAt: -1,
-		brokerRan: previous.brokerRan || running && inv.BrokerWroteLast(),
-		buffer:    buffer{queues: map[*queuetable.Queue]bool{}},
-	}
-	t.state = t.table.Unlocked()
-	t.state.Start = inv.Start()
-	t.adopt(inv, inv.Topics())
-	return t, t.fill(inv.Unclean && !running, running)
+	t.inv = inv
+	return nil
 }
 
 // fill gives the table's empty queues their positions.
 func (t *tailer) fill(crashed, running bool) error {
 	dispatched, err := t.startingPoint(crashed, running)
-	if err != nil {
+	if t.dispatched = dispatched; err != nil {
 		return err
 	}
 	if t.state.NoIndex, err = t.indexProblem(); err != nil {
@@ -63,6 +77,9 @@ func (t *tailer) fill(crashed, running bool) error {
 		return err
 	}
 	t.deleted.ListedUpTo = listedUpTo
+	if !running {
+		t.noteLogEnd()
+	}
 
 	queues := t.state.SortedQueues()
 	for _, q := range queues {
@@ -82,9 +99,23 @@ func (t *tailer) fill(crashed, running bool) error {
 	return nil
 }
 
+// noteLogEnd says why a stopped store's log has more bytes than show, where no queue file would tell of that.
+func (t *tailer) noteLogEnd() {
+	log, end := t.files.Log, t.state.End
+	switch name, at := t.files.Relative(log.Path(end)), end-log.Base(end); {
+	case errors.Is(t.fault, commitlog.ErrUncommitted):
+		t.files.Note("the records from byte %d of %s on are not known to be committed, so they do not show", at, name)
+	case t.cache != nil && !errors.Is(t.fault, commitlog.ErrUnwritten):
+		t.files.Note("the log ends at byte %d of %s, where %v; a crash can leave that, and so can damage", at, name, t.fault)
+	}
+}
+
 // startingPoint sets the queues, and the table's end, to a point from which the log can be read on.
 // It returns the end of the newest record that the queues' files are known to have.
 func (t *tailer) startingPoint(crashed, running bool) (dispatched layout.LogOffset, err error) {
+	if t.cache != nil {
+		return t.cache.Position, t.adoptDerived(crashed)
+	}
 	if saved := t.inv.Checkpoint; t.inv.CheckpointHolds() && saved.Position >= t.state.Start {
 		for q := range t.state.Queues() {
 			q.Position = saved.PositionOf(q)
@@ -126,7 +157,7 @@ func (t *tailer) measureQueues() (newest layout.Entry, err error) {
 
 // indexProblem returns why keys cannot be looked up, given that those from the table's end on will be read from the log.
 func (t *tailer) indexProblem() (problem, err error) {
-	if t.files.Index == nil {
+	if t.files.Index == nil || t.state.DerivedKeys != nil {
 		return nil, nil
 	}
 	names, err := t.files.Index.Names()

@@ -5,10 +5,11 @@ import (
 
 	"mqfs/engine/internal/catalog"
 	"mqfs/engine/internal/commitlog"
+	"mqfs/engine/internal/derived"
+	"mqfs/engine/internal/dledger"
 	"mqfs/engine/internal/inventory"
 	"mqfs/engine/internal/logsync"
 	"mqfs/engine/internal/queuetable"
-	"mqfs/engine/internal/segment"
 	"mqfs/engine/internal/storedir"
 	"mqfs/layout"
 )
@@ -26,6 +27,12 @@ type tailer struct {
 	deleted   queuetable.Deleted
 	skipped   map[string]bool // deleted topics whose records have been passed over
 	brokerRan bool            // a broker has been seen to hold the lock
+
+	derivation inventory.Derivation
+	cache      *derived.Cache // nil if the store's own queue files are read
+	commits    *dledger.Commits
+	dispatched layout.LogOffset // the queues' files had the records before this at the load
+	entries    []layout.Entry   // of the record being applied
 
 	last    layout.Entry     // the newest record
 	fault   error            // why the log ends where it does
@@ -73,25 +80,20 @@ func (t *tailer) check() error {
 		}
 	}
 	// A record that is being written looks bad for a moment. If it stays so, the queues may know a way round it.
-	if t.fault != nil && !errors.Is(t.fault, commitlog.ErrUnwritten) {
+	if t.fault != nil && !errors.Is(t.fault, commitlog.ErrUnwritten) && !errors.Is(t.fault, commitlog.ErrUncommitted) {
 		if running, _ := t.files.InUse(); running && t.stuckAt == t.state.End {
 			return errReload
 		}
 		t.stuckAt = t.state.End
 	}
-	entries, err := segment.ReadDir(t.files.FS, t.files.Path(storedir.QueueDir))
+	if t.cache == nil && t.inv.Layout.RocksQueues != "" && t.buffer.entries >= maxBuffered/32 && t.derivation.Why == "" {
+		return errReload // the broker writes its plain queues no more
+	}
+	changed, err := t.inv.QueueDirsChanged()
 	if err != nil {
 		return err
 	}
-	known, added := 0, false
-	for _, e := range entries {
-		if t.inv.QueueDirs[e.Name] > 0 {
-			known++
-		} else if e.IsDir {
-			added = true
-		}
-	}
-	return t.learnTopics(added || known != len(t.inv.QueueDirs))
+	return t.learnTopics(changed)
 }
 
 // syncedNow returns how far the writer has synced the log, or 0.
@@ -113,9 +115,20 @@ func (t *tailer) listSegments() error {
 	return nil
 }
 
+// scan returns a scanner that stops at a record which DLedger has not committed.
+func (t *tailer) scan(at layout.LogOffset) *commitlog.Scanner {
+	scanner := t.files.Log.Scan(at)
+	if t.files.Log.Framed {
+		scanner.Committed = func(index int64, r layout.Record) bool {
+			return r.LogOffset() < t.dispatched || t.commits.Has(index, r)
+		}
+	}
+	return scanner
+}
+
 // readLog reads to the log's end. A bad record before synced is damage, and is passed over.
 func (t *tailer) readLog(synced layout.LogOffset) error {
-	scanner := t.files.Log.Scan(t.state.End)
+	scanner := t.scan(t.state.End)
 	for listed := false; ; {
 		r, _, err := scanner.Next(storedir.EndOfTime)
 		switch fault, isFault := errors.AsType[*commitlog.Fault](err); {
@@ -126,7 +139,7 @@ func (t *tailer) readLog(synced layout.LogOffset) error {
 			err = scanner.Skip(synced)
 		case t.loaded && !listed && !t.files.Log.Has(scanner.At): // the writer may have started a segment
 			listed, err = true, t.listSegments()
-			scanner = t.files.Log.Scan(scanner.At)
+			scanner = t.scan(scanner.At)
 		default:
 			if t.fault = fault.Cause; scanner.At != t.state.End {
 				t.table.Update(func(s *queuetable.State) { s.End = scanner.At })
@@ -154,20 +167,29 @@ func (t *tailer) apply(r layout.Record) error {
 		}
 	}
 	inOrder := true
-	t.last = r.Entry()
+	t.entries = r.AppendEntries(t.entries[:0])
+	t.last = t.entries[0]
 	t.table.Update(func(s *queuetable.State) {
 		s.End, s.LastStored = t.last.End(), r.Stored()
 		if verdict == queuetable.Missing {
-			t.addTopic(string(r.Topic()), catalog.Topic{Since: t.deleted.Tombstones[string(r.Topic())]})
+			t.addUnlisted(string(r.Topic()))
 			topic, verdict = s.Owner(r, t.deleted)
 		}
 		inOrder = verdict != queuetable.BadNumber
 		if verdict == queuetable.Owned {
-			if inOrder = !r.SysFlag().Queued() || t.enqueue(topic, r); s.NoIndex == nil {
-				s.Unindexed = t.files.AppendKeys(s.Unindexed, r)
+			if r.SysFlag().Queued() {
+				topic.Grow(int(r.QueueID()) + 1)
+				inOrder = t.enqueue(topic.Queues[r.QueueID()], r.QueueOffset(), r, t.entries)
+			}
+			if s.NoIndex == nil {
+				s.Unindexed = t.files.AppendInnerKeys(t.files.AppendKeys(s.Unindexed, r), r)
 			}
 		}
+		inOrder = t.enqueueLight(r) && inOrder
 	})
+	for name := range r.LightQueues() {
+		t.table.Wake(name)
+	}
 	if topic == nil {
 		t.skipped[string(r.Topic())] = true
 	} else {
@@ -179,24 +201,33 @@ func (t *tailer) apply(r layout.Record) error {
 	return nil
 }
 
-// enqueue adds a record to its queue, and reports whether it was the next one or could follow a gap.
-func (t *tailer) enqueue(topic *queuetable.Topic, r layout.Record) bool {
-	topic.Grow(int(r.QueueID()) + 1)
-	q, offset := topic.Queues[r.QueueID()], r.QueueOffset()
-	switch gap := offset - q.Next; {
-	case gap < 0:
+// enqueue adds a record's entries to a queue, and reports whether it was the next one or could follow a gap.
+func (t *tailer) enqueue(q *queuetable.Queue, offset layout.QueueOffset, r layout.Record, entries []layout.Entry) bool {
+	if !q.Reach(offset, r.LogOffset(), t.state.Start, q.Topic.Since) {
 		return false
-	case gap > 0 && q.Next == 0 && t.state.Start > topic.Since: // those before it have expired
-		q.First, q.Next = offset, offset
-	case gap > layout.QueueOffset((r.LogOffset()-q.Last.End())/layout.RecordOverhead): // the log has no room for them
-		return false
-	case gap > 0: // a read will look for them in the log
-		if q.Empty() {
-			q.Head = max(t.state.Start, topic.Since)
-		}
-		q.Next = offset
 	}
-	t.buffer.add(q, t.last)
-	q.Add(t.last, r.Stored(), 0)
+	for _, e := range entries {
+		t.buffer.add(q, e)
+		q.Add(e, r.Stored(), 0)
+	}
+	q.Batched = q.Batched || r.SysFlag().Batch()
 	return true
+}
+
+// enqueueLight is enqueue for each of a record's light queues. A broker makes one for its first message.
+func (t *tailer) enqueueLight(r layout.Record) (inOrder bool) {
+	if !t.inv.BrokerWroteLast() {
+		return true // mqfs makes no light queues, whatever a message's properties say
+	}
+	inOrder = true
+	for name, offset := range r.LightQueues() {
+		topic := t.state.Topics[name]
+		if topic == nil && r.LogOffset() >= t.dispatched && (offset == 0 || len(t.inv.QueueDirs) == 0) {
+			topic = t.addUnlisted(name)
+		}
+		if topic != nil {
+			inOrder = t.enqueue(topic.Queues[0], offset, r, t.entries[:1]) && inOrder
+		}
+	}
+	return inOrder
 }

@@ -1,6 +1,8 @@
 package follower
 
 import (
+	"cmp"
+
 	"mqfs/engine/internal/catalog"
 	"mqfs/engine/internal/inventory"
 	"mqfs/engine/internal/queuetable"
@@ -57,14 +59,15 @@ func (t *tailer) onlyGrew(inv *inventory.Inventory, rows map[string]catalog.Topi
 	}
 	// The first queue file and the first segment give the sizes of files.
 	firstFiles := len(t.inv.QueueDirs) == 0 && len(inv.QueueDirs) > 0 || len(t.inv.Segments) == 0 && len(inv.Segments) > 0
-	return inv.Start() == t.inv.Start() && !inv.Catalog.HasNewDeletions(t.inv.Catalog) && !firstFiles
+	newLayout := t.cache == nil && inv.Layout != t.inv.Layout
+	return !newLayout && inv.Start() == t.inv.Start() && !inv.Catalog.HasNewDeletions(t.inv.Catalog) && !firstFiles
 }
 
 // adopt makes an inventory the current one, and adds its topics to the table.
 func (t *tailer) adopt(inv *inventory.Inventory, rows map[string]catalog.Topic) {
 	t.inv, t.rows = inv, rows
 	t.deleted = queuetable.Deleted{Tombstones: inventory.Tombstones(rows), ListedUpTo: inv.ListedUpTo(false, 0)}
-	if t.brokerRan && inv.Listed != nil { // so a store with no queue files is no partial copy: its broker has deleted them all
+	if t.brokerRan && inv.HasTopicList() { // so a store with no queue files is no partial copy: its broker has deleted them all
 		t.deleted.ListedUpTo = storedir.EndOfTime
 	}
 	var grown []string
@@ -86,10 +89,20 @@ func (t *tailer) adopt(inv *inventory.Inventory, rows map[string]catalog.Topic) 
 	}
 }
 
+// addUnlisted adds a topic that only the log tells of.
+func (t *tailer) addUnlisted(name string) *queuetable.Topic {
+	t.addTopic(name, catalog.Topic{Since: t.deleted.Tombstones[name]})
+	return t.state.Topics[name]
+}
+
 func (t *tailer) addTopic(name string, row catalog.Topic) {
+	files := t.files
+	if t.cache != nil {
+		files = cmp.Or(t.cache.Files(), files)
+	}
 	if row.Epoch == 0 {
 		row.Epoch = brokerEpoch(t.files.Memo, name)
 	}
-	t.state.Topics[name] = queuetable.NewTopic(t.files, name, row.Epoch, row.Since, max(row.Queues, 1))
+	t.state.Topics[name] = queuetable.NewTopic(files, name, row.Epoch, row.Since, max(row.Queues, 1))
 	t.state.Topics[name].Repairs, t.state.Topics[name].Policy = row.Repairs, row.Policy
 }

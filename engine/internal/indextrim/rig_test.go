@@ -104,7 +104,7 @@ func expectKeys(r *storetest.Rig, keys reader.Keys) {
 // follow opens the store on a disk read-only.
 func (r rig) follow(disk *memfs.FS) (*storetest.Rig, *follower.Follower, reader.Keys) {
 	ro := r.On(disk)
-	f := parttest.Get(follower.New(ro.Files, ro.Table))
+	f := parttest.Get(follower.New(ro.Files, ro.Table, follower.Options{}))
 	return ro, f, reader.ForFollower(ro.Files, ro.Table, &ro.Traffic.Out, f.CatchUp).Keys()
 }
 

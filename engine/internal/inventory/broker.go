@@ -13,7 +13,7 @@ import (
 // ReconcileWithBroker corrects the inventory's copy of the catalog. A broker may have deleted topics, and
 // created them again, since mqfs last ran. It does not update the catalog, so that is compared with the queue files.
 func (inv *Inventory) ReconcileWithBroker() error {
-	if !inv.BrokerWroteLast() || !inv.listsAllTopics() {
+	if !inv.BrokerWroteLast() || !inv.listsAllTopics() || inv.Layout.RocksQueues != "" {
 		return nil
 	}
 	for name, row := range inv.Catalog.Topics {

@@ -6,9 +6,10 @@ import (
 	"strings"
 
 	"mqfs/backend"
-	"mqfs/engine/internal/queuetable"
 	"mqfs/engine/internal/segment"
 	"mqfs/engine/internal/storedir"
+	"mqfs/internal/brokerjson"
+	"mqfs/layout"
 )
 
 // A feature is something that a broker keeps beside its log and queues, and that mqfs does not understand.
@@ -20,21 +21,14 @@ type feature struct {
 
 var (
 	rocksMetadata = feature{"RocksDB metadata", "groups and empty topics may be missing or out of date"}
-	rocksQueues   = feature{"RocksDB queues", "only the log and the plain queues show"}
+	rocksOnly     = feature{"RocksDB metadata", "groups are not shown, nor are topics and queues that have no messages, and a deleted topic shows while the log has it"}
 	rocksMessages = feature{"a RocksDB index, timer or transaction table", "keys that only RocksDB has are not found"}
 	compaction    = feature{"compacted topics", "they show only what the log still holds, uncompacted"}
-	lightQueues   = feature{"light queues", "they show as they stood at mount, and their groups do not show"}
+	lightQueues   = feature{name: "light queues"}
 	batchQueues   = feature{name: "batch queues"}
 	controller    = feature{name: "a controller's epochs"}
 	unknown       = feature{name: "a directory that is unknown to mqfs"}
 )
-
-// featureDirs are the directories that show a feature by having anything in them.
-var featureDirs = map[string]feature{
-	"consumequeue_rocksdb": rocksQueues,
-	"config/topics":        rocksMetadata, "config/consumerOffsets": rocksMetadata, "config/subscriptionGroups": rocksMetadata,
-	"config/rdb": rocksMetadata, "config/metadata": rocksMetadata,
-}
 
 const (
 	compactionDir = "compaction"
@@ -64,7 +58,7 @@ func (inv *Inventory) findFeatures() (found []featureSign, err error) {
 		if light, err := inv.IsLightQueue(name); err != nil {
 			return nil, err
 		} else if light {
-			add(lightQueues, storedir.QueueDir+"/"+queuetable.LightQueuePrefix+"*")
+			add(lightQueues, storedir.QueueDir+"/"+layout.LightQueuePrefix+"*")
 			break
 		}
 	}
@@ -104,9 +98,11 @@ func (inv *Inventory) featureOf(name string, isDir bool) (f feature, shows bool)
 		return controller, name == "epochFileCheckpoint" || name == "epochFileCheckpoint.bak"
 	}
 	holdsLog := slices.ContainsFunc(inv.files.LogDirs, func(dir string) bool { return strings.HasPrefix(dir+"/", path+"/") })
-	f, known := featureDirs[name]
-	switch {
-	case known:
+	switch rocks := slices.Contains(rocksMetadataDirs, name); {
+	case rocks && inv.files.Lacks(inv.files.Path(storedir.ConfigDir, brokerjson.OffsetsFile)) && inv.Listed == nil:
+		f = rocksOnly
+	case rocks:
+		f = rocksMetadata
 	case parent == compactionDir:
 		f = compaction
 	case parent == rocksDir, !inv.BrokerWroteLast(), strings.HasPrefix(name, "."), slices.Contains(harmlessDirs, name), holdsLog:
@@ -114,8 +110,7 @@ func (inv *Inventory) featureOf(name string, isDir bool) (f feature, shows bool)
 	default:
 		f = unknown
 	}
-	inside, err := segment.ReadDir(inv.files.FS, path)
-	return f, len(inside) > 0 || err != nil // one that cannot be read may hold anything
+	return f, inv.hasContents(path)
 }
 
 // RefuseFeatures keeps a writer from a store with a feature that mqfs does not understand.

@@ -3,7 +3,6 @@ package inventory
 import (
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"mqfs/backend"
 	"mqfs/engine/internal/catalog"
@@ -20,9 +19,6 @@ func Identify(dir *storedir.Dir) (row catalog.Store, fresh bool, err error) {
 	}
 	entries, err := segment.ReadDir(dir.FS, dir.Root)
 	if err != nil {
-		return row, false, err
-	}
-	if err := refuseUnreadable(dir, entries); err != nil {
 		return row, false, err
 	}
 	rows, err := catalog.Load(dir)
@@ -63,23 +59,4 @@ func suggestRoot(dir *storedir.Dir, entries []vfs.DirEntry) string {
 		}
 	}
 	return "name a store's root, which holds commitlog/, or a new or empty directory"
-}
-
-// refuseUnreadable names the kinds of RocketMQ store that mqfs cannot read at all.
-func refuseUnreadable(dir *storedir.Dir, root []vfs.DirEntry) error {
-	unsupported := func(what, sign string) error {
-		return backend.Errorf(backend.ErrUnsupported, "the store %s uses %s (it has %s), which mqfs cannot read", dir.Root, what, sign)
-	}
-	for _, e := range root {
-		if e.IsDir && strings.HasPrefix(e.Name, "dledger-") {
-			return unsupported("DLedger", e.Name+"/")
-		}
-	}
-	if info, err := dir.FS.Stat(dir.Path(storedir.QueueDir, "CURRENT")); err == nil && !info.IsDir {
-		return unsupported("RocksDB queues", storedir.QueueDir+"/CURRENT")
-	}
-	if topics, _ := dir.FS.ReadDir(dir.Path("batchconsumequeue")); len(topics) > 0 {
-		return unsupported("batch queues", "batchconsumequeue/"+topics[0].Name)
-	}
-	return nil
 }

@@ -28,8 +28,9 @@ type Inventory struct {
 	Checkpoint *checkpoint.Saved  // nil if there is none that is sound
 	Synced     layout.LogOffset   // the log was on disk at least this far
 	Listed     *brokerjson.Topics // nil if there is no topics.json
-	QueueDirs  map[string]int     // the topics in consumequeue/, and how many queues each shows
+	QueueDirs  map[string]int     // the topics with queue files, and how many queues each shows
 	Segments   []commitlog.File
+	Layout     Layout
 	Unclean    bool // the abort file is there: the writer has crashed, or still runs
 
 	files *storedir.Files
@@ -37,7 +38,7 @@ type Inventory struct {
 
 // Take makes an inventory.
 func Take(files *storedir.Files) (*Inventory, error) {
-	inv := &Inventory{files: files}
+	inv := &Inventory{files: files, Layout: FindLayout(files.Dir), QueueDirs: map[string]int{}}
 	var err error
 	// The checkpoint is read first, so that a running writer's catalog knows every topic in it.
 	if inv.Checkpoint, err = checkpoint.Load(files.Dir); err != nil {
@@ -60,8 +61,10 @@ func Take(files *storedir.Files) (*Inventory, error) {
 		}
 		files.Note("%v; going by the queues instead", err)
 	}
-	if inv.QueueDirs, err = listQueueDirs(files.Dir); err != nil {
-		return nil, err
+	for _, parent := range queueParents {
+		if err := inv.listQueueDirs(files.Path(parent)); err != nil {
+			return nil, err
+		}
 	}
 	if inv.Segments, err = commitlog.List(files.FS, files.LogDirs); err != nil {
 		return nil, err
@@ -71,27 +74,29 @@ func Take(files *storedir.Files) (*Inventory, error) {
 	return inv, storedir.IgnoreMissing(err)
 }
 
-func listQueueDirs(dir *storedir.Dir) (map[string]int, error) {
-	topics, err := segment.ReadDir(dir.FS, dir.Path(storedir.QueueDir))
+// queueParents have a directory for each topic that has had a message, unless the queues are in RocksDB.
+var queueParents = []string{storedir.QueueDir, storedir.BatchDir}
+
+func (inv *Inventory) listQueueDirs(parent string) error {
+	topics, err := segment.ReadDir(inv.files.FS, parent)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	counts := map[string]int{}
 	for _, t := range topics {
 		if !t.IsDir {
 			continue
 		}
-		queues, err := segment.ReadDir(dir.FS, dir.Path(storedir.QueueDir, t.Name))
+		queues, err := segment.ReadDir(inv.files.FS, parent+"/"+t.Name)
 		if err != nil {
-			return nil, err
+			return err
 		}
 		for _, q := range queues {
 			if id, err := strconv.Atoi(q.Name); err == nil && q.IsDir && id >= 0 && id < backend.MaxQueues {
-				counts[t.Name] = max(counts[t.Name], id+1)
+				inv.QueueDirs[t.Name] = max(inv.QueueDirs[t.Name], id+1)
 			}
 		}
 	}
-	return counts, nil
+	return nil
 }
 
 // BrokerOnly reports whether mqfs has never written the store.
@@ -99,7 +104,7 @@ func (inv *Inventory) BrokerOnly() bool { return inv.Catalog.Store == nil }
 
 // BrokerWroteLast reports whether a broker has run since mqfs did, so that its files, not the catalog, say which topics there are.
 func (inv *Inventory) BrokerWroteLast() bool {
-	return inv.BrokerOnly() || inv.Listed != nil && !inv.Listed.Ours
+	return inv.BrokerOnly() || inv.Listed != nil && !inv.Listed.Ours || inv.Layout != Layout{}
 }
 
 // CheckpointHolds reports whether there is a checkpoint, and no broker has run since.
@@ -107,7 +112,14 @@ func (inv *Inventory) CheckpointHolds() bool { return inv.Checkpoint != nil && !
 
 // listsAllTopics reports whether a topic that is not listed anywhere must have been deleted.
 // With no topics.json, or no queue files at all, the store may just be an incomplete copy.
-func (inv *Inventory) listsAllTopics() bool { return inv.Listed != nil && len(inv.QueueDirs) > 0 }
+func (inv *Inventory) listsAllTopics() bool {
+	return inv.HasTopicList() && (len(inv.QueueDirs) > 0 || inv.Layout.RocksQueues != "")
+}
+
+// HasTopicList reports whether there is a topics.json which, with the queue files, names the broker's topics.
+func (inv *Inventory) HasTopicList() bool {
+	return inv.Listed != nil && (inv.Layout.RocksQueues == "" || !inv.RocksMetadata())
+}
 
 // Start returns where the log starts.
 func (inv *Inventory) Start() (start layout.LogOffset) {
@@ -223,7 +235,8 @@ func (inv *Inventory) NoteMissingSegments(end layout.LogOffset) {
 func (inv *Inventory) NoteIfShort(segment string) bool {
 	info, err := inv.files.FS.Stat(segment)
 	want := inv.files.Settings().SegmentSize
-	if err != nil || info.Size >= want {
+	justSized := len(inv.Segments) == 1 && inv.Segments[0].Size == 0 && info.Size > 0 // so want is still a guess
+	if err != nil || info.Size >= want || justSized {
 		return false
 	}
 	inv.files.Note("the segment %s has %d bytes of %d; is the copy complete?", inv.files.Relative(segment), info.Size, want)

@@ -91,7 +91,7 @@ func Follow(dir *storedir.Dir, table *queuetable.Table) *Groups {
 	g.refresh = func() error {
 		loadMu.Lock()
 		defer loadMu.Unlock()
-		now := dir.Stamp(storedir.OffsetsFile, storedir.ConfigDir+"/"+brokerjson.OffsetsFile)
+		now := dir.Stamp(storedir.OffsetsFile, storedir.ConfigDir+"/"+brokerjson.OffsetsFile, storedir.ConfigDir+"/"+brokerjson.LightOffsetsFile)
 		if loaded.Unchanged(now) {
 			return nil
 		}
@@ -100,7 +100,7 @@ func Follow(dir *storedir.Dir, table *queuetable.Table) *Groups {
 			return err
 		}
 		groups, journaled := fromJournal(rows), err == nil
-		switch file, err := brokerjson.LoadOffsets(dir.FS, dir.Path(storedir.ConfigDir)); {
+		switch file, err := brokerjson.LoadAllOffsets(dir.FS, dir.Path(storedir.ConfigDir)); {
 		case err == nil && (!file.Ours || !journaled):
 			groups.adopt(file)
 		case storedir.IgnoreMissing(err) == nil || journaled:

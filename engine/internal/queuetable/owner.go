@@ -2,14 +2,10 @@ package queuetable
 
 import (
 	"errors"
-	"strings"
 
 	"mqfs/engine/internal/storedir"
 	"mqfs/layout"
 )
-
-// LightQueuePrefix starts the name of a RocketMQ light queue, which lists the records of other topics.
-const LightQueuePrefix = "%LMQ%"
 
 const (
 	// maxUnlistedQueues bounds the queues that a damaged id can create, in a record with no checksum.
@@ -52,11 +48,10 @@ const (
 func (s *State) Owner(r layout.Record, deleted Deleted) (*Topic, Verdict) {
 	at := r.LogOffset()
 	if t := s.Topics[string(r.Topic())]; t != nil {
-		id, offset := int(r.QueueID()), r.QueueOffset()
 		switch {
 		case at < t.Since:
 			return t, Obsolete
-		case r.SysFlag().Queued() && (id < 0 || id >= max(len(t.Queues), maxUnlistedQueues) || offset < 0 || offset > MaxOffset):
+		case r.SysFlag().Queued() && !PlausiblePlace(r, len(t.Queues)):
 			return t, BadNumber
 		}
 		return t, Owned
@@ -71,6 +66,12 @@ func (s *State) Owner(r layout.Record, deleted Deleted) (*Topic, Verdict) {
 		return nil, Obsolete
 	}
 	return nil, Missing
+}
+
+// PlausiblePlace reports whether a record's queue id and offset are in range, for a topic that is known to have that many queues.
+func PlausiblePlace(r layout.Record, queues int) bool {
+	id, offset := int(r.QueueID()), r.QueueOffset()
+	return id >= 0 && id < max(queues, maxUnlistedQueues) && offset >= 0 && offset <= MaxOffset
 }
 
 // ValidName reports whether a name from the disk can be that of a topic or group, and so of a directory.
@@ -93,8 +94,19 @@ func (s *State) Holds(r layout.Record) bool {
 	return at >= q.Head && r.QueueOffset() >= q.First && r.QueueOffset() < q.Next && !q.Gaps.Has(r.QueueOffset())
 }
 
+// Offsets returns the offsets at which a record belongs in the queue: from up to, but not including, to. They are equal if it does not.
+func (q *Queue) Offsets(r layout.Record) (from, to layout.QueueOffset) {
+	if r.QueueID() == q.ID && string(r.Topic()) == q.Topic.Name && r.SysFlag().Queued() {
+		return r.QueueOffset(), r.QueueOffset() + layout.QueueOffset(r.Count())
+	}
+	if offset, in := r.LightOffset(q.Topic.Name); in {
+		return offset, offset + 1
+	}
+	return 0, 0
+}
+
 // Lists reports whether a record is the one that the queue should have at an offset.
 func (q *Queue) Lists(r layout.Record, offset layout.QueueOffset) bool {
-	return r.QueueOffset() == offset && r.QueueID() == q.ID && string(r.Topic()) == q.Topic.Name && r.SysFlag().Queued() ||
-		strings.HasPrefix(q.Topic.Name, LightQueuePrefix)
+	from, to := q.Offsets(r)
+	return from <= offset && offset < to
 }

@@ -35,11 +35,10 @@ func NewTopic(files *storedir.Files, name string, epoch backend.Epoch, since lay
 // Grow gives a topic at least n queues.
 func (t *Topic) Grow(n int) {
 	for f, id := t.files, len(t.Queues); id < n; id++ {
-		dir := strconv.Itoa(id)
-		sizes := f.Path(storedir.MarksDir, t.Name, dir, storedir.SizeMarksName)
+		sizes := f.Path(storedir.MarksDir, t.Name, strconv.Itoa(id), storedir.SizeMarksName)
 		t.Queues = append(t.Queues, &Queue{
 			Topic: t, ID: int32(id),
-			Entries:   consumequeue.New(f.QueuePool, f.Path(storedir.QueueDir, t.Name, dir), f.Settings().QueueFileSize),
+			Entries:   f.Entries(t.Name, int32(id)),
 			MarkFiles: bytemarks.New[bytemarks.Mark](f.QueuePool, filepath.Dir(sizes)),
 			SizeFiles: bytemarks.New[bytemarks.SizeMark](f.QueuePool, sizes),
 		})
@@ -58,6 +57,8 @@ type Queue struct {
 	Sizes Sizes
 	Front Front
 	Gaps  *Gaps
+	// Batched means that some of its records are batches. Each message in one has an entry for the whole record.
+	Batched bool
 	// Unwritten are the newest entries, which the files still lack.
 	Unwritten Overlay
 	// Repaired are the entries that were last found in the log in place of bad ones.
@@ -129,6 +130,25 @@ func (p *Position) Add(e layout.Entry, stored, text int64) {
 	p.Next++
 	p.Last, p.Stored = e, stored
 	p.TextEnd += text
+}
+
+// Reach moves the queue's end up to the offset that a record in the log claims, and reports whether it can have that offset.
+// The log starts at start, and the queue's topic began at since.
+func (p *Position) Reach(offset layout.QueueOffset, record, start, since layout.LogOffset) bool {
+	switch gap := offset - p.Next; {
+	case gap < 0:
+		return false
+	case gap > 0 && p.Next == 0 && start > since: // those before it have expired
+		p.First, p.Next = offset, offset
+	case gap > layout.QueueOffset((record-p.Last.End())/layout.RecordOverhead): // the log has no room for them
+		return false
+	case gap > 0: // a read will look for them in the log
+		if p.Empty() {
+			p.Head = max(start, since)
+		}
+		p.Next = offset
+	}
+	return true
 }
 
 // Trim is the deletion of a queue's messages before First.

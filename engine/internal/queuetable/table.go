@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 
 	"mqfs/backend"
+	"mqfs/engine/internal/keyindex"
 	"mqfs/engine/internal/storedir"
 	"mqfs/layout"
 )
@@ -24,6 +25,8 @@ type State struct {
 
 	// Unindexed are the newest keys, which the Index files still lack.
 	Unindexed storedir.Keys
+	// DerivedKeys has the keys that a broker's Index lacks, if the queues are derived from the log.
+	DerivedKeys *keyindex.Index
 	// NoIndex says why keys cannot be looked up, if the Index is on but unusable.
 	NoIndex error
 

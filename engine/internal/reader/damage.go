@@ -85,20 +85,21 @@ func (r *Reader) findEntries(ctx context.Context, v *queuetable.View, offset lay
 		if err = cmp.Or(err, ctx.Err()); err != nil || !ok {
 			return found, changed, err
 		}
-		next := record.QueueOffset()
-		if next < found.To() || next >= v.Next || !v.Lists(record, next) {
+		first, end := v.Offsets(record)
+		if end <= found.To() || end > v.Next {
 			continue
 		}
-		for found.To() <= next && len(found.Entries) < maxRepaired {
+		right := record.AppendEntries(nil)
+		for found.To() < end && len(found.Entries) < maxRepaired {
 			e, err := v.Entry(found.To())
 			if err != nil {
 				return found, changed, err
 			}
-			if found.To() == next {
+			if found.To() >= first {
 				if e.LogOffset == record.LogOffset() && e.Size == record.Size() {
 					return found, changed, nil
 				}
-				e, changed = record.Entry(), true
+				e, changed = right[found.To()-first], true
 			}
 			found.Entries = append(found.Entries, e)
 		}

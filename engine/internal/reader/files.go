@@ -113,7 +113,11 @@ func (f Files) readSegment(base, from layout.LogOffset, b *backend.Batch) (layou
 		case !ok:
 			return scanner.At, nil
 		case f.r.table.Live(record):
-			b.Add(record)
+			if b.Add(record); f.r.unpackLast(b) != nil {
+				b.Add(record) // rows are for inspecting a store, so show the stored bytes
+			} else if record.SysFlag().Batch() && b.Full(0) {
+				return scanner.At, nil
+			}
 		}
 	}
 }

@@ -17,7 +17,9 @@ func (r *Reader) Get(ids []layout.ID, into *backend.Batch) (n int, err error) {
 		record, ok, err := r.fetch(ids[n], into)
 		if ok && record.SysFlag().Queued() {
 			into.Items = append(into.Items, backend.Item{Record: record})
-		} else if err != nil && n == 0 {
+			err = r.unpackLast(into)
+		}
+		if err != nil && n == 0 {
 			return 0, err
 		} else if err != nil {
 			break

@@ -3,6 +3,7 @@ package reader
 import (
 	"errors"
 	"slices"
+	"strings"
 
 	"mqfs/backend"
 	"mqfs/engine/internal/keyindex"
@@ -23,6 +24,7 @@ func (r *Reader) Keys() Keys { return Keys{r} }
 // search is a query as the Index sees it.
 type search struct {
 	keyindex.Query
+	indexes   []*keyindex.Index // the store's, and that of its derived queues if it has those
 	unindexed storedir.Keys
 }
 
@@ -38,16 +40,23 @@ func (k Keys) plan(query backend.KeyQuery) (s search, err error) {
 	}
 	k.r.table.Read(func(state *queuetable.State) {
 		s.From, s.To, s.unindexed = state.Start, state.End, state.Unindexed
+		if s.indexes = []*keyindex.Index{k.r.files.Index}; state.DerivedKeys != nil {
+			s.indexes = append(s.indexes, state.DerivedKeys)
+		}
 		var t *queuetable.Topic
 		if err = state.NoIndex; err != nil {
 			return
-		} else if query.Topic == "" {
+		} else if query.Topic != "" {
+			if t, err = state.Topic(query.Topic); err != nil {
+				return
+			}
+			add(t)
+			s.From = max(s.From, firstLive(t))
+		}
+		if t == nil || strings.HasPrefix(t.Name, layout.LightQueuePrefix) { // whose records are indexed under their own topics
 			for _, t := range state.Topics {
 				add(t)
 			}
-		} else if t, err = state.Topic(query.Topic); err == nil {
-			add(t)
-			s.From = max(s.From, firstLive(t))
 		}
 	})
 	slices.Sort(s.Hashes)
@@ -79,19 +88,34 @@ func (k Keys) inFiles(s search) keyindex.Query {
 	}
 	q.Scan = func(from, to layout.LogOffset, visit func(layout.LogOffset) bool) (bool, error) {
 		start, _ := k.r.table.Bounds()
-		var hashes []int32
+		var keys storedir.Keys
 		for scanner := k.r.files.Log.Scan(max(from, start)); ; {
 			r, ok, err := scanner.NextSound(to)
 			if !ok {
 				return true, err
 			}
-			hashes = k.r.files.AppendHashes(hashes[:0], r.Topic(), r.Properties())
-			if slices.ContainsFunc(hashes, func(hash int32) bool { return q.Wants(hash, r.LogOffset()) }) && !visit(r.LogOffset()) {
+			keys = k.r.files.AppendInnerKeys(k.r.files.AppendKeys(keys[:0], r), r)
+			if slices.ContainsFunc(keys, func(key keyindex.Key) bool { return q.Wants(key.Hash, key.LogOffset) }) && !visit(r.LogOffset()) {
 				return false, nil
 			}
 		}
 	}
 	return q
+}
+
+// findInFiles returns the first page of what the Index files have.
+func (k Keys) findInFiles(s search) (found []layout.LogOffset, _ error) {
+	last := storedir.EndOfTime // each page is complete only as far as it goes
+	for _, index := range s.indexes {
+		page, err := index.Find(k.inFiles(s))
+		if err != nil {
+			return nil, err
+		} else if len(page) > 0 {
+			found, last = append(found, page...), min(last, page[len(page)-1])
+		}
+	}
+	slices.Sort(found)
+	return slices.DeleteFunc(slices.Compact(found), func(at layout.LogOffset) bool { return at > last }), nil
 }
 
 // Find implements backend.Reader.
@@ -103,7 +127,7 @@ func (k Keys) Find(query backend.KeyQuery, after *layout.ID) ([]layout.ID, error
 	if after != nil {
 		s.From = max(s.From, after.Offset+1)
 	}
-	found, err := k.r.files.Index.Find(k.inFiles(s))
+	found, err := k.findInFiles(s)
 	if err != nil {
 		return nil, err
 	}
@@ -136,14 +160,16 @@ func (k Keys) Has(query backend.KeyQuery) (bool, error) {
 	matches := func(at layout.LogOffset) bool {
 		for b.SkipBodies = true; ; b.SkipBodies = false { // only a record's checksum tells another key from a damaged one
 			_, getErr = k.r.Get([]layout.ID{{Offset: at}}, &b)
-			if found := getErr != nil || len(b.Items) > 0 && query.Matches(b.Items[0].Record); found || b.Skipped == 0 {
+			if found := getErr != nil || slices.ContainsFunc(b.Items, func(item backend.Item) bool { return query.Matches(item.Record) }); found || b.Skipped == 0 {
 				return found
 			}
 		}
 	}
 	found := slices.ContainsFunc(s.unindexed, func(key keyindex.Key) bool { return s.Wants(key.Hash, key.LogOffset) && matches(key.LogOffset) })
-	if !found {
-		found, err = k.r.files.Index.Any(k.inFiles(s), matches)
+	for _, index := range s.indexes {
+		if !found && err == nil {
+			found, err = index.Any(k.inFiles(s), matches)
+		}
 	}
 	if !IsDamage(getErr) {
 		err = errors.Join(err, getErr)
@@ -179,7 +205,7 @@ func (k Keys) gap(s search) error {
 			to = min(to, files[i].Header.FirstOffset)
 		}
 		err := f.Sample(max(covered, start), to, func(r layout.Record) bool {
-			lost = r.LogOffset() > covered && len(f.AppendKeys(nil, r)) > 0 && k.r.table.Live(r)
+			lost = r.LogOffset() > covered && r.LogOffset() < to && k.r.table.Live(r) && k.derivedLacks(s, r)
 			return !lost
 		})
 		if lost {
@@ -189,6 +215,17 @@ func (k Keys) gap(s search) error {
 		}
 		covered, where = max(covered, files[i].Header.LastOffset), "after "+f.Relative(f.Index.Path(files[i].Name))
 	}
+}
+
+// derivedLacks reports whether a record has keys, and the Index of the derived queues does not stand in for the store's.
+func (k Keys) derivedLacks(s search, r layout.Record) bool {
+	keys := k.r.files.AppendKeys(nil, r)
+	if len(keys) == 0 || len(s.indexes) == 1 {
+		return len(keys) > 0
+	}
+	s.Hashes, s.From, s.To, s.unindexed = []int32{keys[0].Hash}, r.LogOffset(), r.LogOffset()+1, nil
+	has, _ := s.indexes[1].Any(k.inFiles(s), func(layout.LogOffset) bool { return true }) // after an error it is not known to
+	return !has
 }
 
 // Recent returns the distinct keys, as stored, of live messages among the newest Index entries.
@@ -222,11 +259,14 @@ func (k Keys) recentRecords(entries int) ([]layout.LogOffset, error) {
 	for _, key := range s.unindexed[max(len(s.unindexed)-entries, 0):] {
 		records = append(records, key.LogOffset)
 	}
-	indexed, err := k.r.files.Index.Newest(entries - len(records))
-	if err != nil {
-		return nil, err
+	entries -= len(records)
+	for _, index := range s.indexes {
+		indexed, err := index.Newest(entries)
+		if err != nil {
+			return nil, err
+		}
+		records = append(records, indexed...)
 	}
-	records = append(records, indexed...)
 	slices.Sort(records)
 	return slices.Compact(records), nil
 }

@@ -107,7 +107,7 @@ func (r *Reader) readOnce(v *queuetable.View, span backend.Span, b *backend.Batc
 	if span.To <= span.From || count <= 0 {
 		return span.From, nil
 	}
-	if len(span.Tags) == 0 { // about as many as fit the batch
+	if len(span.Tags) == 0 && !v.Batched { // about as many as fit the batch
 		count = min(count, 1+b.Capacity()/int(min(max(v.Last.Size, layout.RecordOverhead), 1<<10)))
 	}
 	s := scratchPool.Get().(*scratch)
@@ -116,10 +116,13 @@ func (r *Reader) readOnce(v *queuetable.View, span backend.Span, b *backend.Batc
 	if err := v.ReadEntries(s.entries, span.From); err != nil {
 		return span.From, err
 	}
+	if v.Batched {
+		return r.readBatched(v, span, s.entries, b)
+	}
 	codes := tagCodes(span.Tags)
 	if e := layout.ParseEntry(s.entries); skipsBody(b, e.Size) && r.plausible(v, e) && !passesOver(e, codes) {
 		if record, body, ok := r.readWithoutBody(e, b, s); ok && v.Lists(record, span.From) && !record.Placeholder() {
-			b.Items, b.Skipped = append(b.Items, backend.Item{Record: record, Code: e.TagCode}), body
+			b.Items, b.Skipped = append(b.Items, backend.Item{Record: record, Code: e.TagCode, Shift: span.From - record.QueueOffset()}), body
 			return span.From + 1, nil
 		}
 	}
@@ -146,7 +149,7 @@ func (r *Reader) readOnce(v *queuetable.View, span backend.Span, b *backend.Batc
 			return offset, r.damagedMessage(v, offset, e.LogOffset, err)
 		}
 		if data = data[e.Size:]; !record.Placeholder() {
-			b.Items = append(b.Items, backend.Item{Record: record, Code: e.TagCode})
+			b.Items = append(b.Items, backend.Item{Record: record, Code: e.TagCode, Shift: offset - record.QueueOffset()})
 		}
 	}
 	return span.From + layout.QueueOffset(count), nil
@@ -231,7 +234,7 @@ func otherTag(code int64, wanted []int64) bool {
 func skipsBody(b *backend.Batch, size int32) bool { return b.SkipBodies && size > shortRecord }
 
 // readWithoutBody reads the record that an entry describes into the batch's memory, leaving out its body.
-// If anything about it looks wrong, ok is false, and the caller reads it whole to find out what.
+// If it is a batch, or anything about it looks wrong, ok is false, and the caller reads it whole.
 func (r *Reader) readWithoutBody(e layout.Entry, b *backend.Batch, s *scratch) (record layout.Record, body int, ok bool) {
 	header := s.header[:]
 	if r.files.Log.ReadAt(header, e.LogOffset) != nil {
@@ -247,7 +250,7 @@ func (r *Reader) readWithoutBody(e layout.Entry, b *backend.Batch, s *scratch) (
 	raw := b.Extend(int(e.Size) - (to - from))
 	copy(raw, header[:from])
 	if r.files.Log.ReadAt(raw[from:], e.LogOffset+layout.LogOffset(to)) == nil {
-		if record, err := layout.ParseWithoutBody(raw); err == nil && record.LogOffset() == e.LogOffset {
+		if record, err := layout.ParseWithoutBody(raw); err == nil && record.LogOffset() == e.LogOffset && !record.SysFlag().Batch() {
 			return record, to - from, true
 		}
 	}

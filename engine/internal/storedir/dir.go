@@ -23,6 +23,7 @@ import (
 const (
 	LogDir         = "commitlog"
 	QueueDir       = "consumequeue"
+	BatchDir       = "batchconsumequeue"
 	IndexDir       = "index"
 	ConfigDir      = "config"
 	TopicsFile     = "config/topics.json"
@@ -56,6 +57,7 @@ const maxNotes = 50
 type Dir struct {
 	Root    string
 	LogDirs []string // new segments go to the first
+	Ledger  string   // the name of DLedger's directory, if the store has one
 	FS      vfs.FS
 	Logger  *slog.Logger
 	Now     func() time.Time // the time of day, unless a test has replaced it

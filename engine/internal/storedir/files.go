@@ -3,10 +3,12 @@ package storedir
 import (
 	"cmp"
 	"math"
+	"strconv"
 	"sync/atomic"
 
 	"mqfs/backend"
 	"mqfs/engine/internal/commitlog"
+	"mqfs/engine/internal/consumequeue"
 	"mqfs/engine/internal/freed"
 	"mqfs/engine/internal/keyindex"
 	"mqfs/engine/internal/segment"
@@ -62,6 +64,7 @@ func Open(dir *Dir, settings backend.Settings, spare vfs.FS) *Files {
 	}
 	f.settings.Store(&settings)
 	f.Log = commitlog.Open(f.logPool, dir.LogDirs, settings.SegmentSize, nil)
+	f.Log.Framed = dir.Ledger != ""
 	f.Freed = freed.New(cmp.Or(spare, dir.FS), dir.Path(FreedDir), f.Log)
 	if !settings.IndexOff {
 		f.Index = f.NewIndex()
@@ -85,6 +88,11 @@ func (f *Files) SetSizes(segment, queueFile int64) {
 	s := f.Settings()
 	s.SegmentSize, s.QueueFileSize = segment, queueFile
 	f.settings.Store(&s)
+}
+
+// Entries returns a new handle on a queue's files.
+func (f *Files) Entries(topic string, id int32) *consumequeue.Queue {
+	return consumequeue.New(f.QueuePool, f.Path(QueueDir, topic, strconv.Itoa(int(id))), f.Settings().QueueFileSize)
 }
 
 // Pools returns every pool of open files.

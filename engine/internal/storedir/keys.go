@@ -24,6 +24,20 @@ func (f *Files) AppendKeys(keys Keys, r layout.Record) Keys {
 	return keys
 }
 
+// AppendInnerKeys appends entries for the keys of the messages in a batch, which a broker does not index.
+func (f *Files) AppendInnerKeys(keys Keys, r layout.Record) Keys {
+	if !r.SysFlag().Batch() {
+		return keys
+	}
+	messages, _ := r.Inner() // reading them reports the error
+	var hashes []int32
+	for _, m := range messages {
+		hashes = f.AppendHashes(hashes, r.Topic(), m.Properties)
+	}
+	keys.Add(hashes, r.LogOffset(), r.Stored())
+	return keys
+}
+
 // AppendHashes appends the hashes under which a message is indexed. There are none if the Index is off.
 func (f *Files) AppendHashes(dst []int32, topic []byte, p layout.Properties) []int32 {
 	if f.Index == nil || len(p) == 0 {

@@ -33,6 +33,8 @@ type Store struct {
 	Files     *storedir.Files
 	State     *queuetable.State
 	Inventory *inventory.Inventory
+	// Derived means that the table's queues come from the log.
+	Derived bool
 }
 
 // Findings is told what Check finds.
@@ -60,6 +62,7 @@ type checker struct {
 type cursor struct {
 	next     layout.QueueOffset
 	entries  []byte // read ahead, from next on
+	unlisted bool   // the store has no files to compare with
 	reported bool   // the entry before next was bad; a run of bad ones counts once
 }
 
@@ -203,13 +206,8 @@ func (c *checker) checkRecord(r layout.Record) error {
 		return nil
 	}
 	if r.SysFlag().Queued() {
-		q, offset := c.State.Topics[string(r.Topic())].Queues[r.QueueID()], r.QueueOffset()
-		if inOrder, err := c.checkEntry(q, offset, r); err != nil {
+		if err := c.checkMessages(c.State.Topics[string(r.Topic())].Queues[r.QueueID()], r); err != nil {
 			return err
-		} else if inOrder && r.Placeholder() {
-			c.found.Skipped(q.Name(), offset, offset+1)
-		} else if inOrder {
-			c.messages++
 		}
 	}
 	if c.keys == nil || !r.SysFlag().Indexed() || r.LogOffset() >= c.durable {
@@ -219,12 +217,32 @@ func (c *checker) checkRecord(r layout.Record) error {
 	return c.keys.Expect(r.LogOffset(), c.hashes)
 }
 
+// checkMessages checks and counts the messages that a record puts in its queue.
+func (c *checker) checkMessages(q *queuetable.Queue, r layout.Record) error {
+	if r.SysFlag().Batch() {
+		if _, err := r.Inner(); err != nil {
+			c.found.Damage(c.Files.Damage(r.LogOffset(), err))
+			return nil
+		}
+	}
+	for offset, end := q.Offsets(r); offset < end; offset++ {
+		if inOrder, err := c.checkEntry(q, offset, r); !inOrder {
+			return err
+		} else if r.Placeholder() {
+			c.found.Skipped(q.Name(), offset, offset+1)
+		} else {
+			c.messages++
+		}
+	}
+	return nil
+}
+
 // checkLightEntries checks a record's entries in light queues, which may outlive the record's own topic.
 func (c *checker) checkLightEntries(r layout.Record) error {
-	if len(c.light) == 0 || !r.SysFlag().Queued() {
+	if len(c.light) == 0 {
 		return nil
 	}
-	for name, offset := range inventory.LightQueuesOf(r) {
+	for name, offset := range r.LightQueues() {
 		// A copy of a message, such as a retry, repeats the offsets of the original.
 		if q := c.light[name]; q != nil && r.LogOffset() >= q.Head && offset >= c.skipTo(q, 0).next && offset < q.Next {
 			if _, err := c.checkEntry(q, offset, r); err != nil {
@@ -239,7 +257,7 @@ func (c *checker) checkLightEntries(r layout.Record) error {
 func (c *checker) skipTo(q *queuetable.Queue, offset layout.QueueOffset) *cursor {
 	at := c.cursors[q]
 	if at == nil {
-		at = &cursor{next: q.First}
+		at = &cursor{next: q.First, unlisted: c.Derived && !c.Inventory.HasPlainQueues(q.Topic.Name)}
 		c.cursors[q] = at
 	}
 	if offset > at.next {
@@ -256,6 +274,10 @@ func (c *checker) checkEntry(q *queuetable.Queue, offset layout.QueueOffset, r l
 	if offset < at.next {
 		c.found.Damage(c.Files.Damage(r.LogOffset(), queuetable.ErrOutOfOrder))
 		return false, nil
+	}
+	if at.unlisted {
+		at.next++
+		return true, nil
 	}
 	if len(at.entries) == 0 {
 		const readAhead = 256 << 10 // entries, over all the queues

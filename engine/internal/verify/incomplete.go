@@ -55,16 +55,16 @@ func NoteIncomplete(s Store, keys reader.Keys) error {
 
 // checkConfig returns the groups' offsets, or nil.
 func (c copyCheck) checkConfig() *brokerjson.Offsets {
-	f := c.Files
-	if c.Inventory.Listed == nil && !c.running && f.Lacks(f.Path(storedir.TopicsFile)) {
+	f, rocks := c.Files, c.Inventory.RocksMetadata()
+	if c.Inventory.Listed == nil && !c.running && !rocks && f.Lacks(f.Path(storedir.TopicsFile)) {
 		f.Note("%s is missing, so only the topics and queues with messages show; is the copy complete?", storedir.TopicsFile)
 	}
-	consumed, err := brokerjson.LoadOffsets(f.FS, f.Path(storedir.ConfigDir))
+	consumed, err := brokerjson.LoadAllOffsets(f.FS, f.Path(storedir.ConfigDir))
 	switch {
 	case err == nil:
 		return consumed
 	case errors.Is(err, fs.ErrNotExist):
-		if c.stoppedBroker() {
+		if c.stoppedBroker() && !rocks {
 			f.Note("%s/%s is missing, so no consumer group shows; is the copy complete?", storedir.ConfigDir, brokerjson.OffsetsFile)
 		}
 	case !c.running || errors.Is(err, fs.ErrPermission):

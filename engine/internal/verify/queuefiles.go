@@ -18,10 +18,7 @@ const maxSamples = 8
 
 // checkQueues looks for missing queue files: in the listings, in samples of the log, and in the groups' offsets.
 func (c copyCheck) checkQueues(consumed *brokerjson.Offsets) error {
-	if len(c.Inventory.QueueDirs) == 0 {
-		if !c.running && c.State.End > c.State.Start {
-			c.Files.Note("%s/ is missing or empty, so the queues were read from the whole log; is the copy complete?", storedir.QueueDir)
-		}
+	if c.Derived || len(c.Inventory.QueueDirs) == 0 { // the follower has said why it reads the whole log
 		return nil
 	}
 	var suspects []layout.LogOffset

@@ -20,7 +20,7 @@ var a = storetest.A
 
 func load(w *storetest.Rig) (*storetest.Rig, verify.Store) {
 	r := w.On(w.FS)
-	f := parttest.Get(follower.New(r.Files, r.Table))
+	f := parttest.Get(follower.New(r.Files, r.Table, follower.Options{}))
 	return r, verify.Store{Files: r.Files, State: r.Table.Unlocked(), Inventory: f.Inventory()}
 }
 

@@ -30,6 +30,8 @@ type Conf struct {
 	Settings engine.Settings // complete, so that none that the store remembers shows through
 	// Unwritable is the line of the file, if any, that rules out writing the store.
 	Unwritable string
+	// OtherLayout means that the broker's files are not laid out as mqfs would, so that it must not create the store either.
+	OtherLayout bool
 	// Notes tell the user of keys that were ignored, or not taken at their word.
 	Notes []string
 }
@@ -41,7 +43,10 @@ var aliases = map[string]string{
 }
 
 // clusterKeys place a broker in its cluster. Nearly every file has them, so they are ignored without a note.
-var clusterKeys = []string{"brokerclustername", "brokername", "brokerid", "brokerrole", "brokerip2", "namesrvaddr"}
+var clusterKeys = []string{
+	"brokerclustername", "brokername", "brokerid", "brokerrole", "brokerip2", "namesrvaddr",
+	"dlegergroup", "dlegerpeers", "dlegerselfid",
+}
 
 var keyPattern = regexp.MustCompile(`^[A-Za-z][\w.-]*$`)
 
@@ -67,6 +72,8 @@ type reader struct {
 	Conf
 	line            string // the key=value being read, for notes
 	readOnlyLogDirs []string
+	ledgerDirs      []string
+	ledger          bool
 	forceClean      bool
 }
 
@@ -130,6 +137,9 @@ func (r *reader) finish() error {
 	// A Windows path has backslashes, which the file's syntax drops unless they are doubled.
 	if dir := r.LogDirs[0]; !filepath.IsAbs(dir) && (dir == r.Store+`\commitlog` || dir == r.Store+"commitlog") {
 		r.LogDirs[0] = usual
+	}
+	if r.ledger {
+		r.readOnlyLogDirs = append(r.readOnlyLogDirs, r.ledgerDirs...)
 	}
 	for _, dir := range r.readOnlyLogDirs {
 		if !slices.Contains(r.LogDirs, dir) {

@@ -132,8 +132,7 @@ func TestBadBrokerConf(t *testing.T) {
 		"brokerIP1=192.0.2.999":                 "IP address",
 		"listenPort=70000":                      "65535",
 		`storePathRootDir="/data"`:              "without quotes",
-		"enableDLegerCommitLog=true":            "DLedger",
-		"storeType=defaultRocksDB":              "RocksDB queues",
+		"storeType=tiered":                      "defaultRocksDB or default",
 		`{"fileReservedTime": 1}`:               "not the name of a setting",
 		strings.Repeat("#", 2<<20):              "over 1 MiB",
 	} {
@@ -165,6 +164,19 @@ func TestDoubtfulPathsAreRefusedUnlessTheyHoldMessages(t *testing.T) {
 		err := c.CheckPaths(true, func(format string, args ...any) { warning = fmt.Sprintf(format, args...) })
 		if got := fmt.Sprint(warning, " ", err); !strings.Contains(got, want) || (warning == "") == strings.HasSuffix(text, "used") {
 			t.Errorf("%s: %s; want %q", text, got, want)
+		}
+	}
+}
+
+func TestOtherLayoutsAreOnlyRead(t *testing.T) {
+	for text, logDirs := range map[string][]string{
+		"storeType=defaultRocksDB":   nil,
+		"enableDLegerCommitLog=true": nil,
+		"enableDLegerCommitLog=true\nstorePathRootDir=/s\nstorePathDLedgerCommitLog=/raft": {"/s/commitlog", "/raft"},
+	} {
+		conf, err := Read(nil, writeConf(t, text))
+		if err != nil || !conf.OtherLayout || conf.Unwritable == "" || !slices.Equal(conf.LogDirs, logDirs) {
+			t.Errorf("%q gives %+v, %v", text, conf, err)
 		}
 	}
 }

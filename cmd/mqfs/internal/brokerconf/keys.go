@@ -20,6 +20,7 @@ func (r *reader) keys() map[string]func(text string) error {
 		"storepathrootdir":            parse.Into(&r.Store, parsePath),
 		"storepathcommitlog":          parse.Into(&r.LogDirs, parsePaths),
 		"readonlycommitlogstorepaths": parse.Into(&r.readOnlyLogDirs, parsePaths),
+		"storepathdledgercommitlog":   parse.Into(&r.ledgerDirs, parsePaths),
 
 		"mappedfilesizecommitlog":    parse.Into(&s.SegmentSize, parseJavaInt[int64]),
 		"mappedfilesizeconsumequeue": parse.Into(&s.QueueFileSize, parseJavaInt[int64]),
@@ -41,8 +42,8 @@ func (r *reader) keys() map[string]func(text string) error {
 		"brokerip1":  r.setAddress,
 		"listenport": r.setPort,
 
-		"enabledlegercommitlog": refuseDLedger,
-		"storetype":             refuseRocksDB,
+		"enabledlegercommitlog": r.setDLedger,
+		"storetype":             r.setStoreType,
 		"enablecontrollermode":  r.setControllerMode,
 	}
 }
@@ -91,22 +92,19 @@ func (r *reader) setControllerMode(text string) error {
 	return err
 }
 
-func refuseDLedger(text string) error {
-	on, err := parseBool(text)
-	if on {
-		return errors.New("mqfs cannot read a DLedger log, only a plain CommitLog")
+func (r *reader) setDLedger(text string) (err error) {
+	if r.ledger, err = parseBool(text); r.ledger {
+		r.Unwritable, r.OtherLayout = r.line, true
 	}
 	return err
 }
 
-func refuseRocksDB(text string) error {
-	switch {
-	case strings.Contains(strings.ToLower(text), "rocksdb"):
-		return errors.New("mqfs cannot read RocksDB queues, only those of storeType=default")
-	case !strings.EqualFold(text, "default"):
-		return errors.New("give default, the only type that mqfs reads")
+func (r *reader) setStoreType(text string) error {
+	rocks, err := parse.Either("defaultRocksDB", "default")(text)
+	if rocks {
+		r.Unwritable, r.OtherLayout = r.line, true
 	}
-	return nil
+	return err
 }
 
 func parseJavaInt[T int32 | int64](text string) (T, error) {

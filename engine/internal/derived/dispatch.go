@@ -1,0 +1,120 @@
+package derived
+
+import (
+	"mqfs/engine/internal/queuetable"
+	"mqfs/engine/internal/storedir"
+	"mqfs/layout"
+)
+
+// pending is what has been read from the log and not yet written. Writing many entries at once spares a store with many queues a write for each.
+type pending struct {
+	queues  []*Queue
+	entries int
+	keys    storedir.Keys
+	scratch []layout.Entry
+	err     error // of a write that could not wait
+}
+
+func (p *pending) full() bool { return p.entries >= 256<<10 || len(p.keys) >= 64<<10 }
+
+// add takes in a record.
+func (c *Cache) add(r layout.Record, indexed layout.LogOffset) {
+	p := &c.pending
+	p.scratch = r.AppendEntries(p.scratch[:0])
+	c.Last, c.LastStored = p.scratch[0], r.Stored()
+	if c.own != nil && r.LogOffset() >= indexed {
+		p.keys = c.store.AppendKeys(p.keys, r)
+	}
+	if c.own != nil {
+		p.keys = c.store.AppendInnerKeys(p.keys, r)
+	}
+	if !r.SysFlag().Queued() {
+		return
+	}
+	if q := c.queueOf(r); q != nil && c.enqueue(c.Topics[string(r.Topic())], q, r.QueueOffset(), r, p.scratch) {
+		q.Batched = q.Batched || r.SysFlag().Batch()
+	}
+	for name, offset := range r.LightQueues() {
+		c.enqueue(nil, c.queue(name, 0), offset, r, p.scratch[:1])
+	}
+}
+
+// queueOf returns a record's queue, or nil if it names none that there can be.
+func (c *Cache) queueOf(r layout.Record) *Queue {
+	id, queues := r.QueueID(), c.Topics[string(r.Topic())]
+	switch {
+	case !queuetable.PlausiblePlace(r, len(queues)):
+		return nil
+	case int(id) < len(queues) && queues[id].Next > 0:
+		return queues[id] // with no copy of the topic's name
+	case !queuetable.ValidName(string(r.Topic())):
+		return nil
+	}
+	return c.queue(string(r.Topic()), id)
+}
+
+// enqueue puts a record's entries at an offset of a queue, which is one of topic, unless they cannot lie there.
+func (c *Cache) enqueue(topic []*Queue, q *Queue, offset layout.QueueOffset, r layout.Record, entries []layout.Entry) bool {
+	if offset != q.Next {
+		c.write(q) // its pending entries have to be consecutive
+		at := q.Position
+		if offset == 0 || q.Deleted || q.Empty() {
+			at = queuetable.Position{}
+		}
+		if !at.Reach(offset, r.LogOffset(), c.Start, 0) {
+			return false
+		}
+		if offset == 0 && !q.Empty() && !q.Deleted {
+			markDeleted(topic, q.Last.LogOffset)
+		}
+		q.Position = at
+	}
+	if c.own != nil && len(q.pending) == 0 {
+		c.pending.queues = append(c.pending.queues, q)
+	}
+	for _, e := range entries {
+		if q.Add(e, r.Stored(), 0); c.own != nil {
+			q.pending = e.Append(q.pending)
+		}
+	}
+	q.Deleted, c.pending.entries = false, c.pending.entries+len(entries)
+	return true
+}
+
+// markDeleted is for a topic of which one queue has started again from offset 0. A broker leaves no other sign in its log
+// that it has deleted a topic. That queue's last message is from before then, so any queue that began earlier is too.
+func markDeleted(topic []*Queue, last layout.LogOffset) {
+	for _, q := range topic {
+		q.Deleted = q.Deleted || q.Head <= last
+	}
+}
+
+// writeError is a failure of the cache's disk.
+type writeError struct{ error }
+
+func (e writeError) Unwrap() error { return e.error }
+
+func (c *Cache) write(q *Queue) {
+	if n := len(q.pending) / layout.EntrySize; n > 0 && c.pending.err == nil {
+		c.pending.err = q.entries.Write(q.pending, q.Next-layout.QueueOffset(n))
+	}
+	q.pending = nil // or each queue would keep the most that it ever needed
+}
+
+// flush writes all that is pending.
+func (c *Cache) flush() error {
+	p := &c.pending
+	for _, q := range p.queues {
+		c.write(q)
+	}
+	if p.err == nil && len(p.keys) > 0 {
+		if p.err = c.own.ReserveKeys(p.keys); p.err == nil {
+			_, p.err = c.own.AddKeys(p.keys)
+		}
+	}
+	p.queues, p.entries, p.keys = p.queues[:0], 0, p.keys[:0]
+	if p.err != nil {
+		return writeError{p.err}
+	}
+	return nil
+}
