@@ -5,6 +5,7 @@
 package dledger
 
 import (
+	"errors"
 	"math"
 	"path/filepath"
 	"slices"
@@ -20,15 +21,28 @@ import (
 	"mqfs/layout"
 )
 
-// Find looks for DLedger's directory in a store. If there is one, it sets dir.Ledger and adds its segments to the log.
-func Find(dir *storedir.Dir) error {
+// nodes lists DLedger's directories in a store.
+func nodes(dir *storedir.Dir) (names []string) {
 	entries, _ := segment.ReadDir(dir.FS, dir.Root) // whoever identifies the store has better words for an error
-	var found []string
 	for _, e := range entries {
 		if e.IsDir && strings.HasPrefix(e.Name, "dledger-") {
-			found = append(found, e.Name)
+			names = append(names, e.Name)
 		}
 	}
+	return names
+}
+
+// Upgraded returns an error if a store has got DLedger since it was opened, as its log now goes on in another directory.
+func Upgraded(dir *storedir.Dir) error {
+	if dir.Ledger != "" || len(nodes(dir)) == 0 {
+		return nil
+	}
+	return errors.New("the broker has been upgraded to DLedger; run mqfs reload to see its newer messages")
+}
+
+// Find looks for DLedger's directory in a store. If there is one, it sets dir.Ledger and adds its segments to the log.
+func Find(dir *storedir.Dir) error {
+	found := nodes(dir)
 	dataOf := func(name string) string { return dir.Path(name, "data") }
 	if i := slices.IndexFunc(found, func(name string) bool { return slices.Contains(dir.LogDirs, dataOf(name)) }); i >= 0 {
 		dir.Ledger = found[i]

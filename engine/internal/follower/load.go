@@ -39,6 +39,9 @@ func load(files *storedir.Files, previous *tailer, d *deriver) (*tailer, error) 
 
 // survey takes the inventory that a load starts from.
 func (t *tailer) survey() error {
+	if err := dledger.Upgraded(t.files.Dir); err != nil {
+		return err
+	}
 	t.stamps = stampTopics(t.files.Dir)
 	inv, err := takeInventory(t.files, t.inv)
 	if err != nil {

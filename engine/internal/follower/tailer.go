@@ -64,6 +64,9 @@ func (t *tailer) check() error {
 	if err := t.listSegments(); err != nil {
 		return err
 	}
+	if !t.files.Log.Has(t.state.End) && dledger.Upgraded(t.files.Dir) != nil {
+		return errReload // which fails, and says why
+	}
 	if stored, err := t.files.StoredAt(t.last); err != nil {
 		return err
 	} else if stored == 0 && t.last.Valid() && t.last.LogOffset >= t.state.Start {
