@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -12,6 +14,7 @@ import (
 
 	"mqfs/backend"
 	"mqfs/engine/internal/parttest"
+	"mqfs/internal/samples"
 	"mqfs/internal/vfs"
 	"mqfs/internal/vfs/memfs"
 	"mqfs/layout"
@@ -247,4 +250,22 @@ func TestDerivedQueuesNeedACache(t *testing.T) {
 	must(t, b.fs.Remove(otherDir+"/consumequeue/CURRENT"))
 	must(t, vfs.RemoveAll(b.fs, otherDir+"/dledger-n0"))
 	b.expect(openStore(t, otherDir, none)) // a bare copy can do without
+}
+
+func TestPlainQueuesBesideRocksDBServeWhileTheyAreCurrent(t *testing.T) {
+	for _, current := range []bool{true, false} {
+		store := samples.Unpack(t, samples.Basic)
+		must(t, os.WriteFile(filepath.Join(store.Dir, "consumequeue/CURRENT"), nil, 0o600))
+		if !current {
+			newest, _ := filepath.Glob(filepath.Join(store.Dir, "consumequeue/*/*/*[^0]000"))
+			for _, path := range newest {
+				must(t, os.Remove(path))
+			}
+		}
+		cache := t.TempDir()
+		s := openStore(t, store.Dir, Options{CacheDir: cache, Manual: true})
+		if derived := len(parttest.Get(os.ReadDir(cache))) > 0; derived == current || s.Status().Messages != int64(store.MessageCount) {
+			t.Errorf("current: %v, derived: %v, and the status is %+v", current, derived, s.Status())
+		}
+	}
 }

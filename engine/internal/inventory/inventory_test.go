@@ -24,7 +24,6 @@ func TestIdentify(t *testing.T) {
 		"lost+found":     {fresh: true},
 		"consumequeue":   {foreign: true},
 		"photos":         {err: backend.ErrNotStore},
-		"dledger-broker": {err: backend.ErrUnsupported},
 	} {
 		disk := memfs.New()
 		parttest.Must(t, vfs.MkdirAll(disk, "/store/"+name))

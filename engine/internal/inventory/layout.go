@@ -81,7 +81,7 @@ func (inv *Inventory) Derivation(running bool) (Derivation, error) {
 	case inv.Layout.BatchQueues != "" || inv.Layout.RocksQueues != "" && len(inv.QueueDirs) == 0:
 		return Derivation{Why: "the store uses " + inv.Layout.describe()}, nil
 	case inv.Layout.RocksQueues != "":
-		if behind, err := inv.queuesLeftBehind(); !behind {
+		if behind, err := inv.queuesLeftBehind(running); !behind {
 			return Derivation{}, err
 		}
 		return Derivation{Why: "the store has moved to " + inv.Layout.describe(), Optional: true}, nil
@@ -95,7 +95,7 @@ func (inv *Inventory) Derivation(running bool) (Derivation, error) {
 
 // queuesLeftBehind tells the plain queues of a broker that has moved to RocksDB from those of one that writes both kinds.
 // The second has queued every record, but for those of the last moments.
-func (inv *Inventory) queuesLeftBehind() (bool, error) {
+func (inv *Inventory) queuesLeftBehind(running bool) (bool, error) {
 	const dispatchTime = 10 * time.Second
 	end := inv.Start()
 	for name, count := range inv.QueueDirs {
@@ -111,7 +111,7 @@ func (inv *Inventory) queuesLeftBehind() (bool, error) {
 	if commitlog.IsFault(err) {
 		err = nil
 	}
-	return ok && time.Since(time.UnixMilli(r.Stored())) > dispatchTime, err
+	return ok && (!running || time.Since(time.UnixMilli(r.Stored())) > dispatchTime), err
 }
 
 // QueueDirsChanged reports whether a topic has got or lost its directory of queue files since the inventory was taken.
