@@ -257,9 +257,10 @@ func TestPlainQueuesBesideRocksDBServeWhileTheyAreCurrent(t *testing.T) {
 		store := samples.Unpack(t, samples.Basic)
 		must(t, os.WriteFile(filepath.Join(store.Dir, "consumequeue/CURRENT"), nil, 0o600))
 		if !current {
-			newest, _ := filepath.Glob(filepath.Join(store.Dir, "consumequeue/*/*/*[^0]000"))
-			for _, path := range newest {
-				must(t, os.Remove(path))
+			for _, path := range parttest.Get(filepath.Glob(filepath.Join(store.Dir, "consumequeue/*/*/*"))) {
+				if filepath.Base(path) != layout.FileName(0) {
+					must(t, os.Remove(path))
+				}
 			}
 		}
 		cache := t.TempDir()
