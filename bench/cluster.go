@@ -6,38 +6,59 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 )
 
-const clusterNameServers = "127.0.0.1:9876;127.0.0.1:9877"
-
-// clusterSettings let a pull be as large as a batch that is sent; the default is 32 messages. They also keep a
-// broker from refusing work while the other JVMs have the cores.
-var clusterSettings = []string{
-	"maxTransferCountOnMessageInMemory=16384", "maxTransferBytesOnMessageInMemory=4194304",
-	"waitTimeMillsInSendQueue=20000", "osPageCacheBusyTimeOutMills=20000", "syncFlushTimeout=20000", "slaveTimeout=20000",
+// A clusterSetup is how the servers are run.
+type clusterSetup struct {
+	switches, settings []string // of tools/rocketmq/run cluster, and of each broker
+	nameServers        string
+	broker, pulls      string // for the notes
 }
+
+var (
+	// The tuned cluster lets a pull be as large as a batch that is sent.
+	tunedCluster = clusterSetup{
+		settings:    []string{"maxTransferCountOnMessageInMemory=16384", "maxTransferBytesOnMessageInMemory=4194304"},
+		nameServers: "127.0.0.1:9876;127.0.0.1:9877",
+		broker:      "a master with sync flush and a synchronous replica",
+		pulls:       "pulls of 4 MiB",
+	}
+	defaultCluster = clusterSetup{
+		switches:    []string{"--defaults"},
+		nameServers: "127.0.0.1:9876",
+		broker:      "a broker at RocketMQ's defaults (async flush, no replica, timer on)",
+		pulls:       "32 messages to a pull, which is the default",
+	}
+
+	// patience keeps a broker from refusing work while the other JVMs have the cores.
+	patience = []string{"waitTimeMillsInSendQueue=20000", "osPageCacheBusyTimeOutMills=20000", "syncFlushTimeout=20000", "slaveTimeout=20000"}
+)
 
 func clusterRows() []row {
 	return []row{
-		{"cluster-write", "`cat` of 100 B lines into `append`, on a cluster", perSecond, planClusterWrite},
-		{"cluster-read", "`cat messages`, 100 B, on a cluster", perSecond, planClusterRead},
+		{"cluster-default-write", "`cat` of 100 B lines into `append`, on a broker at its defaults", perSecond, defaultCluster.planWrite},
+		{"cluster-default-read", "`cat messages`, 100 B, on a broker at its defaults", perSecond, defaultCluster.planRead},
+		{"cluster-write", "`cat` of 100 B lines into `append`, on a replicated cluster", perSecond, tunedCluster.planWrite},
+		{"cluster-read", "`cat messages`, 100 B, on a cluster that allows large pulls", perSecond, tunedCluster.planRead},
 	}
 }
 
 func needsCluster(r row) bool { return strings.HasPrefix(r.name, "cluster-") }
 
-// A clusterLoad is lines for one queue of the master that has a replica, and a mount of that cluster.
+// A clusterLoad is lines for one queue of broker-a, and a mount of that cluster.
 type clusterLoad struct {
 	load
+	setup  clusterSetup
 	mount  *daemon
 	prefix string // of its topics' names, as two loads may share the cluster
 	topics int
 }
 
-func (b *bench) newClusterLoad() (l *clusterLoad, err error) {
-	l = &clusterLoad{load: load{lines: lines{b.scaled(500_000), 100}}}
+func (b *bench) newClusterLoad(setup clusterSetup) (l *clusterLoad, err error) {
+	l = &clusterLoad{load: load{lines: lines{b.scaled(500_000), 100}}, setup: setup}
 	dir, err := b.tempDir()
 	if err != nil {
 		return nil, err
@@ -47,27 +68,28 @@ func (b *bench) newClusterLoad() (l *clusterLoad, err error) {
 	}
 	l.prefix = "bench-" + filepath.Base(dir) + "-"
 	if !b.borrowsCluster {
-		if err := b.startCluster(dir); err != nil {
+		if err := b.startCluster(setup, dir); err != nil {
 			return nil, err
 		}
 	}
-	l.mount, err = b.mountBy(exec.Command(b.binary), "", "--namesrv", clusterNameServers, "--timeout", "30s", "--writable", "--state", filepath.Join(dir, "state"))
-	b.note("Both use one queue of a master with sync flush and a synchronous replica, all on this machine, for %d lines.", l.count)
+	l.mount, err = b.mountBy(exec.Command(b.binary), "", "--namesrv", setup.nameServers, "--timeout", "30s", "--writable", "--state", filepath.Join(dir, "state"))
+	b.note("Both use one queue of %s, all on this machine, for %d lines.", setup.broker, l.count)
 	return l, err
 }
 
 // startCluster runs the servers until cleanup, with their files in dir.
-func (b *bench) startCluster(dir string) error {
-	if err := os.WriteFile(filepath.Join(dir, "extra.conf"), []byte(strings.Join(clusterSettings, "\n")+"\n"), 0o600); err != nil {
+func (b *bench) startCluster(setup clusterSetup, dir string) error {
+	if err := os.WriteFile(filepath.Join(dir, "extra.conf"), []byte(strings.Join(slices.Concat(setup.settings, patience), "\n")+"\n"), 0o600); err != nil {
 		return err
 	}
 	// The rows have a network of their own already. The servers, and the command, die with the script.
-	_, err := b.start(b.rocketMQTool("cluster-inside", "--jit", dir, "setpriv", "--pdeathsig", "KILL", "sleep", "infinity"), " is running")
+	args := slices.Concat([]string{"cluster-inside", "--jit"}, setup.switches, []string{dir, "setpriv", "--pdeathsig", "KILL", "sleep", "infinity"})
+	_, err := b.start(b.rocketMQTool(args...), " is running")
 	return err
 }
 
-func planClusterWrite(b *bench) ([]side, error) {
-	l, err := b.newClusterLoad()
+func (setup clusterSetup) planWrite(b *bench) ([]side, error) {
+	l, err := b.newClusterLoad(setup)
 	if err != nil {
 		return nil, err
 	}
@@ -82,17 +104,17 @@ func planClusterWrite(b *bench) ([]side, error) {
 	return []side{timing("mqfs", l.cat), timing("Java client", l.javaSender(b))}, err
 }
 
-func planClusterRead(b *bench) ([]side, error) {
-	l, err := b.newClusterLoad()
+func (setup clusterSetup) planRead(b *bench) ([]side, error) {
+	l, err := b.newClusterLoad(setup)
 	if err != nil {
 		return nil, err
 	}
 	topic, err := l.warmUp()
-	b.note("The broker allows pulls of 4 MiB. The Java client pulls in the size that was fastest as it warmed up.")
+	b.note("The broker allows %s. The Java client asks for the size that was fastest as it warmed up.", setup.pulls)
 	return []side{
 		{name: "mqfs", measure: func(b *bench) (float64, error) {
 			// A daemon of its own has nothing cached.
-			d, err := b.mountBy(exec.Command(b.binary), "", "--namesrv", clusterNameServers, "--timeout", "30s")
+			d, err := b.mountBy(exec.Command(b.binary), "", "--namesrv", setup.nameServers, "--timeout", "30s")
 			if err != nil {
 				return 0, err
 			}
@@ -101,7 +123,7 @@ func planClusterRead(b *bench) ([]side, error) {
 			return rate, errors.Join(err, l.matchFile(clusterFile(d, topic, "messages")))
 		}},
 		{name: "Java client", measure: func(b *bench) (float64, error) {
-			return l.rocketRate(b.javaClient("pull", topic))
+			return l.rocketRate(b.javaClient(setup, "pull", topic))
 		}},
 	}, err
 }
@@ -148,13 +170,13 @@ func (l *clusterLoad) javaSender(b *bench) sender {
 		if err != nil {
 			return 0, err
 		}
-		report, err := b.javaClient("send", topic, scratch, l.plain, strconv.Itoa(l.size))
+		report, err := b.javaClient(l.setup, "send", topic, scratch, l.plain, strconv.Itoa(l.size))
 		return report.Seconds, err
 	}
 }
 
-func (b *bench) javaClient(args ...string) (rocketReport, error) {
-	report, err := b.java("Client.java", append([]string{clusterNameServers}, args...)...)
+func (b *bench) javaClient(setup clusterSetup, args ...string) (rocketReport, error) {
+	report, err := b.java("Client.java", append([]string{setup.nameServers}, args...)...)
 	if err == nil {
 		b.note("In some round it chose %d messages to a request.", report.Batch)
 	}
