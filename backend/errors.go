@@ -52,6 +52,8 @@ var (
 	ErrTaken = errors.New("taken by another consumer")
 	// ErrNoTimer means that a broker cannot hold a message back until a given time.
 	ErrNoTimer = errors.New("no timer")
+	// ErrOtherCluster means that something belongs to another of the name servers' clusters than the one that may be changed.
+	ErrOtherCluster = errors.New("in another cluster")
 	// ErrPartial means that more messages match than a broker will give.
 	ErrPartial = errors.New("the answer is incomplete")
 )

@@ -39,7 +39,7 @@ type Options struct {
 	AccessKey      string
 	SecretKey      string      `json:"-"`
 	TLS            *tls.Config `json:"-"` // nil for plain TCP
-	Cluster        string      // where new topics are made; empty means the only one
+	Cluster        string      // the one whose topics and groups are changed; empty means the only one
 	Log            *slog.Logger
 	// Memo keeps the topics' epochs for a read-only mount that several processes serve in turn.
 	Memo backend.Memo `json:"-"`

@@ -27,9 +27,10 @@ const registrationPoll = 20 * time.Millisecond
 type Topics struct {
 	Brokers        *brokers.Client
 	Routes         *route.Table
-	Cluster        string              // where new topics are made; empty means the only one
-	OffsetsChanged func(broker string) // called when a deletion may have changed groups' offsets
-	ErrReadOnly    error               // what every change gets, if any
+	Settings       *brokers.SettingsCache // of the masters
+	Cluster        string                 // the one whose topics are changed; empty means the only one that has the topic, or the only one of all
+	OffsetsChanged func(broker string)    // called when a deletion may have changed groups' offsets
+	ErrReadOnly    error                  // what every change gets, if any
 	Log            *slog.Logger
 
 	mu sync.Mutex // held while a topic is created, grown or deleted
@@ -61,7 +62,7 @@ func (t *Topics) EnsureTopic(ctx context.Context, topic string, queues int) erro
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	r, err := t.Routes.Refresh(ctx, topic)
-	var targets []string
+	cluster := t.Cluster
 	switch bad := layout.CheckTopic(topic); {
 	case err != nil && !errors.Is(err, backend.ErrNotFound):
 		return err
@@ -72,11 +73,16 @@ func (t *Topics) EnsureTopic(ctx context.Context, topic string, queues int) erro
 	case queues > backend.MaxQueues:
 		return backend.Errorf(backend.ErrLimit, "a topic may have at most %d queues on a broker", backend.MaxQueues)
 	case r != nil:
-		targets = brokersInClustersOf(known, r)
-	default:
-		if targets, err = BrokersOf(known, t.Cluster); err != nil {
+		if cluster, err = t.clusterFor(known, r); err != nil {
+			if hasQueues(r, slices.Collect(maps.Keys(r.Data)), queues) { // then no cluster needs a change
+				return nil
+			}
 			return err
 		}
+	}
+	targets, err := BrokersOf(known, cluster)
+	if err != nil {
+		return err
 	}
 	updates, isNew := map[string]remoting.Command{}, r == nil
 	for _, broker := range targets {
@@ -128,22 +134,13 @@ func BrokersOf(known brokers.Map, cluster string) ([]string, error) {
 	case len(names) == 0:
 		return nil, backend.Errorf(backend.ErrUnavailable, "the name servers list no broker; see that one is running")
 	case cluster == "" && len(names) > 1:
-		return nil, backend.Errorf(backend.ErrInvalid, "the name servers list several clusters; say where topics are made with --cluster, one of %q", names)
+		return nil, backend.Errorf(backend.ErrInvalid, "the name servers list several clusters; say where topics and groups are made with --cluster, one of %q", names)
 	case cluster == "":
 		return clusters[names[0]], nil
 	case clusters[cluster] == nil:
 		return nil, backend.Errorf(backend.ErrInvalid, "the name servers list no cluster %q; give --cluster one of %q", cluster, names)
 	}
 	return clusters[cluster], nil
-}
-
-// brokersInClustersOf returns, in order, all brokers of the clusters that a topic is in.
-func brokersInClustersOf(known brokers.Map, r *route.Route) []string {
-	clusters := map[string]bool{}
-	for broker := range r.Data {
-		clusters[known[broker].Cluster] = true
-	}
-	return slices.DeleteFunc(known.Names(), func(name string) bool { return !clusters[known[name].Cluster] })
 }
 
 // configOn returns a topic's configuration on a broker, or that of a new topic without queues.
@@ -165,84 +162,19 @@ func (t *Topics) configOn(ctx context.Context, broker, topic string) (config top
 	return config, found, err
 }
 
+func hasQueues(r *route.Route, on []string, queues int) bool {
+	return !slices.ContainsFunc(on, func(broker string) bool { return int(r.Data[broker].ReadQueues) < queues })
+}
+
 // awaitRoute returns once the name servers list that many queues on each of the brokers.
 func (t *Topics) awaitRoute(ctx context.Context, topic string, targets []string, queues int) error {
 	for deadline := time.Now().Add(t.Brokers.Timeout); ; time.Sleep(registrationPoll) {
 		r, err := t.Routes.Refresh(ctx, topic)
-		if err == nil && !slices.ContainsFunc(targets, func(b string) bool { return int(r.Data[b].ReadQueues) < queues }) {
+		if err == nil && hasQueues(r, targets, queues) {
 			return nil
 		}
 		if time.Now().After(deadline) {
 			return backend.Errorf(backend.ErrUnavailable, "the brokers have the topic %q, but no name server lists it yet; look again in a minute", topic)
 		}
 	}
-}
-
-// DeleteTopic deletes a topic with whatever it holds. It does not begin unless all its masters can be reached,
-// and the name servers come last, so that a deletion that fails can be repeated.
-func (t *Topics) DeleteTopic(ctx context.Context, topic string) error {
-	known, err := t.checkChange(ctx, topic)
-	if err != nil {
-		return err
-	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	r, err := t.Routes.Refresh(ctx, topic)
-	if err != nil {
-		return err
-	}
-	for broker := range r.Data {
-		if err := t.Brokers.ReachMaster(ctx, broker); err != nil {
-			return err
-		}
-	}
-	ctx = context.WithoutCancel(ctx)
-	request := remoting.Request(remoting.DeleteTopicInBroker, "topic", topic)
-	var all errgroup.Group
-	for broker, data := range r.Data {
-		all.Go(func() error {
-			defer t.OffsetsChanged(broker)
-			if err := t.Brokers.TellMaster(ctx, broker, request); err != nil {
-				return err
-			}
-			// A replica that hears of it only from its master keeps the queues. Those of 4.9 refuse the request.
-			t.Brokers.TellReplicas(ctx, known[broker], request)
-			return t.clearOffsets(ctx, topic, data)
-		})
-	}
-	if err := all.Wait(); err != nil {
-		return err
-	}
-	err = t.Brokers.TellNameServers(ctx, remoting.Request(remoting.DeleteTopicInNameServer, "topic", topic))
-	return errors.Join(err, t.Routes.EndEpoch(topic))
-}
-
-// clearOffsets keeps the groups' offsets in a deleted topic from counting in the next of its name.
-// RocketMQ 5 has dropped them already. 4.9 cannot, but takes a negative offset for none.
-func (t *Topics) clearOffsets(ctx context.Context, topic string, data route.QueueData) error {
-	consumers, err := brokers.AskMaster[struct {
-		Groups []string `json:"groupList"`
-	}](ctx, t.Brokers, data.Broker, remoting.Request(remoting.QueryTopicConsumers, "topic", topic))
-	for _, group := range consumers.Groups {
-		for id := range max(data.ReadQueues, data.WriteQueues) {
-			err := t.Brokers.TellMaster(ctx, data.Broker, remoting.CommitRequest(group, backend.Queue{Topic: topic, ID: id}, remoting.NoOffset))
-			if errors.Is(err, backend.ErrUnavailable) {
-				return err
-			} else if err != nil {
-				if !errors.Is(err, backend.ErrNotFound) {
-					t.Log.Warn("a group keeps its offsets in a deleted topic", "group", group, "topic", topic, "error", err)
-				}
-				break
-			}
-		}
-	}
-	return err
-}
-
-// Deleted reports whether that epoch of a topic has ended. It waits for a deletion that is under way.
-func (t *Topics) Deleted(ctx context.Context, topic string, epoch backend.Epoch) bool {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	_, err := t.Routes.InEpoch(ctx, topic, epoch)
-	return errors.Is(err, backend.ErrGone) || errors.Is(err, backend.ErrNotFound)
 }

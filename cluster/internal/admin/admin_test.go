@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"fmt"
 	"slices"
 	"testing"
 
@@ -8,6 +9,7 @@ import (
 	"mqfs/cluster/internal/brokers"
 	"mqfs/cluster/internal/clustertest"
 	"mqfs/cluster/internal/remoting"
+	"mqfs/cluster/internal/remoting/remotingtest"
 	"mqfs/cluster/internal/route"
 )
 
@@ -57,6 +59,28 @@ func TestDeletionReachesReplicasAndClearsOffsets(t *testing.T) {
 	clustertest.WantError(t, topics.EnsureTopic(t.Context(), "t", 1), nil)
 	if !topics.Deleted(t.Context(), "t", 1) {
 		t.Error("the new topic has the old epoch")
+	}
+}
+
+func TestAFailureThatKeptTheTopicIsNotTakenForTheTimers(t *testing.T) {
+	s, topics := newTopics(t)
+	s.On(remoting.DeleteTopicInBroker, func(_ string, r remotingtest.Request) { r.Reply(remoting.Command{Code: remoting.SystemError}) })
+	if err := topics.DeleteTopic(t.Context(), "t"); err == nil || len(s.Requests(remoting.DeleteTopicInNameServer)) > 0 {
+		t.Errorf("the deletion went on: %v", err)
+	}
+}
+
+func TestAnOldNameServerIsNotAskedToDeleteFromOneCluster(t *testing.T) {
+	s := clustertest.NewCluster(t, false)
+	s.On(remoting.GetClusterInfo, func(_ string, r remotingtest.Request) {
+		const listing = `{"brokerAddrTable":{"a":{"cluster":"c","brokerAddrs":{0:%q}},"b":{"cluster":"d","brokerAddrs":{0:%q}}}}`
+		r.Reply(remoting.Command{Version: versionDeletesByCluster - 2, Body: fmt.Appendf(nil, listing, s.Servers["a"].Address, s.Servers["b"].Address)})
+	})
+	routes := clustertest.Connect(t, s.NameServers()...)
+	topics := &Topics{Brokers: routes.Brokers, Routes: routes, Cluster: "c"}
+	clustertest.WantError(t, topics.DeleteTopic(t.Context(), "t"), backend.ErrOtherCluster)
+	if changes := s.Requests(remoting.DeleteTopicInBroker); len(changes) > 0 {
+		t.Error(changes)
 	}
 }
 

@@ -24,6 +24,10 @@ type Settings struct {
 	// TimerStep is what the timer rounds a time down to, and TimerLimit its longest delay, or 0 if the broker does not say.
 	TimerStep, TimerLimit time.Duration
 
+	NameServers      string
+	DLedger          bool
+	KeepsRetryTopics bool // of POP consumers, when their topic is deleted
+
 	Hidden   bool // this user may see none of them
 	Version5 bool // or later; even a refusal tells that
 
@@ -78,15 +82,18 @@ func parseSettings(reply remoting.Command) Settings {
 		step = max(step, p.GetInt64("timerRocksDBPrecisionMs", 0))
 	}
 	return Settings{
-		MaxMessageSize: p.GetInt64("maxMessageSize", 0),
-		SegmentSize:    p.GetInt64("mappedFileSizeCommitLog", DefaultSettings.SegmentSize),
-		Index:          parseIndex(p, hidden, reply.Version),
-		MaxKeyMatches:  max(1, p.GetInt("maxMsgsNumBatch", DefaultSettings.MaxKeyMatches)),
-		TimerWheel:     p.GetBool("timerWheelEnable", false),
-		TimerStep:      time.Duration(step) * time.Millisecond,
-		TimerLimit:     time.Duration(p.GetInt64("timerMaxDelaySec", 0)) * time.Second,
-		Hidden:         hidden,
-		Version5:       reply.Version >= remoting.Version5,
-		fetched:        time.Now(),
+		MaxMessageSize:   p.GetInt64("maxMessageSize", 0),
+		SegmentSize:      p.GetInt64("mappedFileSizeCommitLog", DefaultSettings.SegmentSize),
+		Index:            parseIndex(p, hidden, reply.Version),
+		MaxKeyMatches:    max(1, p.GetInt("maxMsgsNumBatch", DefaultSettings.MaxKeyMatches)),
+		TimerWheel:       p.GetBool("timerWheelEnable", false),
+		TimerStep:        time.Duration(step) * time.Millisecond,
+		TimerLimit:       time.Duration(p.GetInt64("timerMaxDelaySec", 0)) * time.Second,
+		NameServers:      p.GetString("namesrvAddr", ""),
+		DLedger:          p.GetBool("enableDLegerCommitLog", false),
+		KeepsRetryTopics: !p.GetBool("clearRetryTopicWhenDeleteTopic", true),
+		Hidden:           hidden,
+		Version5:         reply.Version >= remoting.Version5,
+		fetched:          time.Now(),
 	}
 }

@@ -21,6 +21,8 @@ const (
 	binaryHeader  = 1
 	replyFlag     = 1
 	languageGo    = 9
+	// http2Settings follows the length in the first frame of an HTTP/2 server. Here it would mean that there is no header.
+	http2Settings = "\x04\x00\x00\x00\x00"
 	// version is that of RocketMQ 4.9.8. Servers choose by it how to answer and what a signature covers.
 	version = 409
 	// Version5 is that of RocketMQ 5.0.0.
@@ -31,6 +33,8 @@ var (
 	be = binary.BigEndian
 
 	errGarbled = errors.New("its reply is not in RocketMQ's protocol")
+	// ErrHTTP2 means that the server speaks HTTP/2, as one of gRPC does.
+	ErrHTTP2 = errors.New("it speaks HTTP/2")
 )
 
 // Command is a request or a reply. A field with an empty value is not sent.
@@ -78,6 +82,8 @@ func readFrame(r io.Reader) (f frame, err error) {
 	size := int64(be.Uint32(prefix[:])) - 4
 	encoding, headerSize := prefix[4], int64(be.Uint32(prefix[4:])&maxHeaderSize)
 	switch {
+	case string(prefix[3:]) == http2Settings:
+		return f, ErrHTTP2
 	case encoding > binaryHeader || headerSize > size:
 		return f, errGarbled
 	case size > MaxReply:

@@ -20,7 +20,7 @@ const (
 )
 
 // RetryPrefix starts the name of each group's retry topic.
-const RetryPrefix = "%RETRY%"
+const RetryPrefix = layout.RetryPrefix
 
 var (
 	systemTopics = []string{
@@ -93,6 +93,9 @@ func IsSystem(known brokers.Map, topic string) bool {
 
 // validName reports whether a broker could have a topic of that name.
 func validName(topic string) bool {
+	if strings.HasPrefix(topic, RetryPrefix) { // one of POP may have a plus between its group and its topic
+		topic = strings.Replace(topic, "+", "_", 1)
+	}
 	return layout.CheckGroup(topic) == nil // a retry or dead-letter topic may be as long as a group
 }
 

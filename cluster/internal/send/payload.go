@@ -25,15 +25,13 @@ const (
 	// maxBatchBytes bounds the records of a batch, and so the time for which it holds the broker's log.
 	maxBatchBytes = 2 << 20
 
-	// addedProperties is room for what a broker adds: its cluster's name, an id, a checksum, where a delayed message belongs.
+	// addedProperties is room for what is added later: the cluster's name, an id, a checksum, where a delayed message belongs.
 	addedProperties = 512
 	maxProperties   = layout.MaxProperties - addedProperties
 	// maxRecordOverhead is the most that a record takes beyond its body, topic and the properties that were sent.
 	maxRecordOverhead = layout.PrefixSize + layout.RecordOverhead + 2*12 + addedProperties
 	// batchRecordOverhead is about what that comes to for a message in a batch.
 	batchRecordOverhead = layout.RecordOverhead + 64
-	// batchEntryOverhead is a batch entry's size, magic, checksum, flag and two lengths.
-	batchEntryOverhead = 22
 )
 
 // limits are the sizes that a broker takes.
@@ -53,6 +51,10 @@ type target struct {
 	queue  backend.Queue
 	epoch  backend.Epoch
 	limits limits
+
+	compacted bool // it keeps no message without a key
+	needsIDs  bool // its Index may leave out a message without a UNIQ_KEY
+	dledger   bool
 }
 
 // payload is the messages of one request: a batch, or a single message.
@@ -74,6 +76,8 @@ func (t target) check(m *backend.Message) error {
 		return backend.Errorf(backend.ErrTooLarge, "a message's keys, tag and properties take %d bytes, and a cluster's limit is %d", len(m.Properties), maxProperties)
 	case !m.Properties.Closed():
 		return backend.Errorf(backend.ErrInvalid, "a message's properties must be built by Properties.Append")
+	case t.compacted && !hasKey(m.Properties):
+		return needsKey(t.queue.Topic)
 	case len(m.Body) == 0 && t.diverts(m): // RocketMQ 5 takes an empty body only in a batch.
 		return backend.Errorf(backend.ErrInvalid, "a cluster takes no empty message with a delay, or in a retry topic; give it a body")
 	}
@@ -82,8 +86,10 @@ func (t target) check(m *backend.Message) error {
 
 // diverts reports whether the broker may choose another queue for a message, which it does only outside a batch.
 func (t target) diverts(m *backend.Message) bool {
-	return timer.Delays(m.Properties) || strings.HasPrefix(t.queue.Topic, route.RetryPrefix)
+	return timer.Delays(m.Properties) || t.isRetryTopic()
 }
+
+func (t target) isRetryTopic() bool { return strings.HasPrefix(t.queue.Topic, route.RetryPrefix) }
 
 // pack makes a payload of at least the first message. A batch is preferred even for one, as its properties are stored as they are.
 func (t target) pack(msgs []backend.Message, buffer *[]byte) (payload, error) {
@@ -92,14 +98,14 @@ func (t target) pack(msgs []backend.Message, buffer *[]byte) (payload, error) {
 		return payload{}, err
 	}
 	p := payload{count: 1, born: cmp.Or(first.Born, time.Now().UnixMilli()), diverted: t.diverts(first)}
-	if p.diverted || int64(batchEntryOverhead+len(first.Body)+len(first.Properties)) > t.limits.message {
-		if strings.EqualFold(string(first.Properties.Get("TRAN_MSG")), "true") {
-			return p, backend.Errorf(backend.ErrInvalid, "the broker would hold this message for a transaction that never ends; remove its property TRAN_MSG")
-		}
-		p.body, p.properties = first.Body, timer.Resolve(first.Properties)
+	b := (*buffer)[:0]
+	if !p.diverted {
+		b = t.appendBatchEntry(b, first)
+	}
+	if p.diverted || int64(len(b)) > t.limits.message {
+		p.body, p.properties = first.Body, t.appendProperties(nil, timer.Resolve(first.Properties), true)
 		return p, nil
 	}
-	b := appendBatchEntry((*buffer)[:0], first)
 	room := min(maxBatchBytes, t.limits.message, t.limits.segment/4) - t.recordSize(first)
 	for ; p.count < len(msgs); p.count++ {
 		m, before := &msgs[p.count], &msgs[p.count-1]
@@ -109,7 +115,7 @@ func (t target) pack(msgs []backend.Message, buffer *[]byte) (payload, error) {
 		if string(m.Properties) != string(before.Properties) && (t.check(m) != nil || timer.Delays(m.Properties)) {
 			break
 		}
-		b = appendBatchEntry(b, m)
+		b = t.appendBatchEntry(b, m)
 	}
 	*buffer, p.body, p.batch = b, b, true
 	return p, nil
@@ -119,11 +125,15 @@ func (t target) recordSize(m *backend.Message) int64 {
 	return int64(batchRecordOverhead + len(t.queue.Topic) + len(m.Body) + len(m.Properties))
 }
 
-func appendBatchEntry(b []byte, m *backend.Message) []byte {
-	b = binary.BigEndian.AppendUint32(b, uint32(batchEntryOverhead+len(m.Body)+len(m.Properties)))
-	b = append(b, make([]byte, 12)...) // the broker fills in the magic and checksum, and the flag is 0
+func (t target) appendBatchEntry(b []byte, m *backend.Message) []byte {
+	start := len(b)
+	b = append(b, make([]byte, 16)...) // for the size; the broker fills in the magic and checksum, and the flag is 0
 	b = append(binary.BigEndian.AppendUint32(b, uint32(len(m.Body))), m.Body...)
-	return append(binary.BigEndian.AppendUint16(b, uint16(len(m.Properties))), m.Properties...)
+	properties := len(b) + 2
+	b = t.appendProperties(append(b, 0, 0), m.Properties, false)
+	binary.BigEndian.PutUint16(b[properties-2:], uint16(len(b)-properties))
+	binary.BigEndian.PutUint32(b[start:], uint32(len(b)-start))
+	return b
 }
 
 // request uses SendMessage for batches too, because 4.9's ACL does not check the topic of the request that is meant for them.
@@ -142,32 +152,4 @@ func (p payload) request(q backend.Queue) remoting.Command {
 		"l": strconv.Itoa(math.MaxInt32), // deliveries before it is a dead letter
 		"m": strconv.FormatBool(p.batch),
 	}}
-}
-
-// failure tells the replies after which the messages may be stored from those that refuse them for certain.
-func (p payload) failure(q backend.Queue, reply remoting.Command) error {
-	says := func(words string) bool { return strings.Contains(reply.Remark, words) }
-	switch code := reply.Code; {
-	case code == remoting.FlushDiskTimeout:
-		return p.unknown(q, q.Broker+" did not get them to its disk in time")
-	case code == remoting.ReplicaNotAvailable || code == remoting.FlushReplicaTimeout:
-		return p.unknown(q, q.Broker+" has them, but its replica is down or behind")
-	case code == remoting.MessageIllegal && says("timer"):
-		return backend.Errorf(backend.ErrInvalid, "%s refuses the message's time of delivery: %s", q.Broker, reply.QuoteRemark())
-	case code == remoting.SystemError && says("timerWheelEnable"):
-		return timer.ErrOff(q.Broker)
-	case code == remoting.MessageIllegal || code == remoting.SystemError && says("size exceeded"):
-		return backend.Errorf(backend.ErrTooLarge, "%s refuses a message of %d bytes; see its maxMessageSize: %s", q.Broker, len(p.body), reply.QuoteRemark())
-	case code != remoting.SystemError || reply.Denied() || reply.Busy():
-		return reply.Refusal(q.Broker)
-	case says("replicas not enough") || says("unable to service") || says("request queueId") || says("under flow control"):
-		return backend.Errorf(backend.ErrUnavailable, "%s takes no messages for this queue now: %s", q.Broker, reply.QuoteRemark())
-	}
-	return p.unknown(q, reply.Refusal(q.Broker).Error()) // The broker may have failed after it wrote them.
-}
-
-// unknown takes its cause as text, so that the error cannot match one that means the queue is unchanged.
-func (p payload) unknown(q backend.Queue, cause string) error {
-	return backend.Errorf(backend.ErrUnknown, "%d message(s) sent to %s/%s may or may not be stored; look before sending them again: %s",
-		p.count, q.Topic, q.Name(), cause)
 }

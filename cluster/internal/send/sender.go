@@ -13,6 +13,7 @@ import (
 
 	"mqfs/backend"
 	"mqfs/cluster/internal/brokers"
+	"mqfs/cluster/internal/cache"
 	"mqfs/cluster/internal/concurrent"
 	"mqfs/cluster/internal/remoting"
 	"mqfs/cluster/internal/route"
@@ -27,10 +28,13 @@ type Sender struct {
 	Brokers        *brokers.Client
 	Routes         *route.Table
 	Settings       *brokers.SettingsCache // of the masters
+	Compaction     *route.Compaction
 	Acked          *Acked
 	Traffic        *backend.Traffic
 	MaxMessageSize int64 // 0 means the brokers' own
 	ErrReadOnly    error // what every change gets, if any
+
+	trials cache.LRU[trialKey, trial]
 }
 
 // ReadOnly returns nil, or the error that every change gets.
@@ -42,18 +46,22 @@ func (s *Sender) Sync(context.Context) error { return nil }
 // Append stores messages in order, and returns how many the broker acknowledged. After backend.ErrUnknown
 // some of the rest may be stored too. With no messages it only reports whether the queue could take one.
 func (s *Sender) Append(ctx context.Context, q backend.Queue, epoch backend.Epoch, msgs []backend.Message) (n int, err error) {
-	if s.ErrReadOnly != nil {
-		return 0, s.ErrReadOnly
-	}
-	r, q, err := s.Routes.Resolve(ctx, q, epoch)
-	if err != nil {
-		return 0, err
-	}
-	to, err := s.target(ctx, r, q)
+	to, err := s.resolve(ctx, q, epoch)
 	if err != nil {
 		return 0, err
 	}
 	return s.sendAll(ctx, to, msgs)
+}
+
+func (s *Sender) resolve(ctx context.Context, q backend.Queue, epoch backend.Epoch) (target, error) {
+	if s.ErrReadOnly != nil {
+		return target{}, s.ErrReadOnly
+	}
+	r, q, err := s.Routes.Resolve(ctx, q, epoch)
+	if err != nil {
+		return target{}, err
+	}
+	return s.target(ctx, r, q)
 }
 
 // target prepares to send to a queue, and refuses one that is known not to take messages now.
@@ -68,7 +76,11 @@ func (s *Sender) target(ctx context.Context, r *route.Route, q backend.Queue) (t
 		return target{}, backend.Errorf(backend.ErrDenied, "the topic %q is closed to writes; change its perm with mqadmin updateTopicPerm", q.Topic)
 	}
 	settings, err := s.Settings.Get(ctx, q.Broker)
-	return target{q, r.Epoch, limitsOf(settings, s.MaxMessageSize)}, err
+	to := target{queue: q, epoch: r.Epoch, limits: limitsOf(settings, s.MaxMessageSize), needsIDs: settings.Index.MayBeRocksDB(), dledger: settings.DLedger}
+	if err == nil && settings.Version5 {
+		to.compacted, err = s.compacts(ctx, r, to)
+	}
+	return to, err
 }
 
 // MaxBody returns the longest body that each of the topic's brokers takes. It asks only for what it has never known.
@@ -135,7 +147,10 @@ func (s *Sender) Scatter(ctx context.Context, topic string, epoch backend.Epoch,
 			n, err = p.indexes[p.stored], p.err
 		}
 	}
-	if stored > n || unsure && !errors.Is(err, backend.ErrUnknown) {
+	switch {
+	case stored > n:
+		err = backend.Errorf(backend.ErrUnknown, "%v; %d later message(s) for other queues were stored, so look before sending them again", err, stored-n)
+	case unsure && !errors.Is(err, backend.ErrUnknown):
 		err = backend.Errorf(backend.ErrUnknown, "%v; later messages for other queues may have been stored, so look before sending them again", err)
 	}
 	return n, err
@@ -198,7 +213,7 @@ func (s *Sender) send(ctx context.Context, to target, p payload) error {
 		inTime := time.Until(deadline) > pause
 		switch {
 		case errors.Is(err, remoting.ErrNoReply):
-			return p.unknown(q, err.Error())
+			return to.unknown(p, err.Error())
 		case errors.Is(err, remoting.ErrNotSent) && !redialled && inTime:
 			redialled = true
 			continue
@@ -210,8 +225,8 @@ func (s *Sender) send(ctx context.Context, to target, p payload) error {
 				s.Acked.Move(q, to.epoch, before, layout.QueueOffset(first+int64(p.count)))
 			}
 			return nil
-		case !reply.Busy() || !inTime:
-			return p.failure(q, reply)
+		case !reply.Busy() || !inTime || to.doubt(reply) != "":
+			return to.failure(p, reply)
 		}
 		if err := concurrent.Sleep(ctx, pause); err != nil {
 			return err

@@ -1,6 +1,7 @@
 package send
 
 import (
+	"context"
 	"errors"
 	"slices"
 	"strings"
@@ -16,12 +17,15 @@ import (
 	"mqfs/layout"
 )
 
+// batchEntryOverhead is a batch entry's size, magic, checksum, flag and two lengths.
+const batchEntryOverhead = 22
+
 func newSender(t *testing.T) (*clustertest.Cluster, *Sender) {
 	s := clustertest.NewCluster(t, false)
 	routes := clustertest.Connect(t, s.NameServers()...)
 	return s, &Sender{
 		Brokers: routes.Brokers, Routes: routes, Settings: &brokers.SettingsCache{Call: routes.Brokers.CallMaster},
-		Acked: new(Acked), Traffic: new(backend.Traffic),
+		Compaction: &route.Compaction{Brokers: routes.Brokers}, Acked: new(Acked), Traffic: new(backend.Traffic),
 	}
 }
 
@@ -44,6 +48,14 @@ func TestSendIsRepeatedOnlyAfterACertainRefusal(t *testing.T) {
 		"timer off":       {&remoting.Command{Code: remoting.SystemError, Remark: "accurate timer message is not enabled, timerWheelEnable is false"}, backend.ErrNoTimer},
 		"timer full":      {&remoting.Command{Code: remoting.SystemError, Remark: "timer message is under flow control, max num limit is 2"}, backend.ErrUnavailable},
 		"timer's limit":   {&remoting.Command{Code: remoting.MessageIllegal, Remark: "timer message illegal"}, backend.ErrInvalid},
+		"no key":          {&remoting.Command{Code: remoting.MessageIllegal, Remark: "Required message key is missing"}, backend.ErrInvalid},
+		"no new file":     {&remoting.Command{Code: remoting.SystemError, Remark: "create mapped file failed, server is busy or broken."}, backend.ErrUnavailable},
+		"few replicas":    {&remoting.Command{Code: remoting.SystemError, Remark: "in-sync replicas not enough"}, backend.ErrUnavailable},
+		"light queues, 4": {&remoting.Command{Code: remoting.SystemError, Remark: "[LMQ_CONSUME_QUEUE_NUM_EXCEEDED]"}, backend.ErrLimit},
+		"no queue, 4":     {&remoting.Command{Code: remoting.SystemError, Remark: "request queueId[9] is illegal"}, backend.ErrUnavailable},
+		"no queue, 5":     {&remoting.Command{Code: remoting.InvalidParameter, Remark: "request queueId[9] is illegal"}, backend.ErrUnavailable},
+		"moved queue":     {&remoting.Command{Code: notLeaderForQueue}, backend.ErrUnavailable},
+		"a new code":      {&remoting.Command{Code: 9999}, backend.ErrUnknown},
 		"no topic":        {&remoting.Command{Code: remoting.TopicNotExist}, backend.ErrNotFound},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -64,6 +76,35 @@ func TestSendIsRepeatedOnlyAfterACertainRefusal(t *testing.T) {
 				t.Error("an unknown outcome passes for no change")
 			}
 		})
+	}
+}
+
+func TestDLedgersRefusalsMayFollowAWrite(t *testing.T) {
+	for _, remark := range []string{"in-sync replicas not enough", "[PC_SYNCHRONIZED]broker busy"} {
+		s, c := newSender(t)
+		c.Settings.Call = func(context.Context, string, remoting.Command) (remoting.Command, error) {
+			return remoting.Command{Body: []byte("enableDLegerCommitLog=true\n")}, nil
+		}
+		s.On(remoting.SendMessage, func(_ string, r remotingtest.Request) {
+			r.Reply(remoting.Command{Code: remoting.SystemError, Remark: remark})
+		})
+		_, err := c.Append(t.Context(), clustertest.Queue, 0, make([]backend.Message, 1))
+		if clustertest.WantError(t, err, backend.ErrUnknown); len(s.Requests(remoting.SendMessage)) != 1 {
+			t.Errorf("it was sent again after %q", remark)
+		}
+	}
+}
+
+func TestOnlyMessagesThatAnIndexCouldMissGainAnID(t *testing.T) {
+	keyed := layout.Properties(nil).With(layout.PropKeys, "k")
+	id := func(to target, p layout.Properties) string {
+		return string(to.appendProperties(nil, p, false).Get(layout.PropUniqueKey))
+	}
+	if first := id(target{}, keyed); len(first) != 32 || first == id(target{}, keyed) {
+		t.Errorf("a keyed message gets %q", first)
+	}
+	if id(target{}, nil) != "" || id(target{needsIDs: true}, nil) == "" || id(target{needsIDs: true}, keyed.With(layout.PropUniqueKey, "own")) != "own" {
+		t.Error("another message has the wrong id")
 	}
 }
 
@@ -124,7 +165,7 @@ func TestBatchShrinksToAnUnknownLimit(t *testing.T) {
 
 func TestPackingAllocatesNothing(t *testing.T) {
 	to, buffer := target{queue: clustertest.Queue, limits: limitsOf(brokers.DefaultSettings, 0)}, new([]byte)
-	msgs := slices.Repeat([]backend.Message{{Body: []byte("line"), Properties: layout.Properties(nil).With(layout.PropTags, "x")}}, 1000)
+	msgs := slices.Repeat([]backend.Message{{Body: []byte("line"), Properties: layout.Properties(nil).With(layout.PropKeys, "x")}}, 1000)
 	if allocations := testing.AllocsPerRun(5, func() {
 		if request, err := to.pack(msgs, buffer); request.count != len(msgs) {
 			t.Fatal(request.count, err)

@@ -11,43 +11,58 @@ const (
 	propDelaySeconds  = timerPrefix + "DELAY_SEC"
 	propDelayMillis   = timerPrefix + "DELAY_MS"
 	propDeliverMillis = timerPrefix + "DELIVER_MS"
+	// propOutMillis is added by a broker's timer, as REAL_TOPIC is by its delay levels, and both stay on the delivered message.
+	propOutMillis = timerPrefix + "OUT_MS"
 	// propOverride starts a Timer's properties. It is never sent, so no copy of a stored message has it.
 	propOverride = timerPrefix + "MQFS_OVERRIDE"
 )
 
-// Delays reports whether properties say when to deliver. A broker overlooks that in a batch.
-func Delays(p layout.Properties) bool {
-	for name, value := range p.All() {
-		switch string(name) {
-		case layout.PropDelay, propDelaySeconds, propDelayMillis, propDeliverMillis, propOverride:
-			if string(value) != "0" {
-				return true
-			}
-		}
-	}
-	return false
+// request is what a message's properties say about its delay.
+type request struct {
+	asks      bool // for a delay
+	served    bool // it is a copy of a message that a broker has held back already
+	overrides int  // how many Timers have added theirs
 }
 
-// Resolve returns the properties to send. A Timer's replace those of any earlier delay, which the broker would prefer:
-// it obeys DELAY before its timer, and delivers at once what has TIMER_OUT_MS, as a copy of a delayed message does.
-func Resolve(p layout.Properties) layout.Properties {
-	overrides := 0
-	for name := range p.All() {
-		if string(name) == propOverride {
-			overrides++
+func requestOf(p layout.Properties) (r request) {
+	for name, value := range p.All() {
+		switch string(name) {
+		case layout.PropDelay, propDelaySeconds, propDelayMillis, propDeliverMillis:
+			r.asks = r.asks || string(value) != "0" && value[0] != '-'
+		case layout.PropRealTopic, propOutMillis:
+			r.served = true
+		case propOverride:
+			r.overrides++
 		}
 	}
-	if overrides == 0 {
+	return r
+}
+
+// Delays reports whether a message is to wait, which it does only outside a batch. A copy does not wait again.
+func Delays(p layout.Properties) bool {
+	r := requestOf(p)
+	return r.overrides > 0 || r.asks && !r.served
+}
+
+// Resolve returns the properties to send outside a batch. It leaves out those of a delay that has been served, and those
+// that a Timer's replace, as the broker would prefer them: it obeys DELAY before its timer, and delivers at once what has TIMER_OUT_MS.
+func Resolve(p layout.Properties) layout.Properties {
+	r := requestOf(p)
+	if r.overrides == 0 && !r.served {
 		return p
 	}
-	sent := make(layout.Properties, 0, len(p))
+	sent, current := make(layout.Properties, 0, len(p)), false
 	for name, value := range p.All() {
 		switch {
 		case string(name) == propOverride:
-			overrides--
-		case overrides == 0 || string(name) != layout.PropDelay && !bytes.HasPrefix(name, []byte(timerPrefix)):
+			r.overrides--
+			current = r.overrides == 0
+		case current || string(name) != layout.PropDelay && !bytes.HasPrefix(name, []byte(timerPrefix)):
 			sent = sent.Append(name, value)
 		}
 	}
 	return sent
 }
+
+// Unreadable returns properties for which any broker of RocketMQ 5 refuses a lone message, with its timer on or off.
+func Unreadable() layout.Properties { return layout.Properties(nil).With(propDelayMillis, "never") }

@@ -91,11 +91,13 @@ func TestATimeIsNotEarlyOnceTheBrokerHasRoundedIt(t *testing.T) {
 	}
 }
 
-func TestOnlyATimersPropertiesReplaceEarlierOnes(t *testing.T) {
+func TestServedAndReplacedDelaysAreNotSent(t *testing.T) {
 	const stale, override = "DELAY=1 KEYS=k TIMER_DELAY_SEC=1 TIMER_OUT_MS=5 TIMER_DEL_UNIQKEY=x ", propOverride + "=1 "
 	for given, want := range map[string]string{
-		stale:            stale,
-		stale + override: "KEYS=k",
+		stale:                  "KEYS=k",
+		"DELAY=1 KEYS=k":       "DELAY=1 KEYS=k",
+		"DELAY=1 REAL_TOPIC=t": "REAL_TOPIC=t",
+		stale + override:       "KEYS=k",
 		stale + override + "TIMER_DELAY_MS=7 UNIQ_KEY=u":                 "KEYS=k TIMER_DELAY_MS=7 UNIQ_KEY=u",
 		override + "TIMER_DELAY_MS=7 " + override + "TIMER_DELIVER_MS=9": "TIMER_DELIVER_MS=9",
 	} {

@@ -207,6 +207,8 @@ type jsonBatch struct {
 	waits    *producer.Destination // where the batch's messages wait, if they are delayed
 	queues   int                   // of the topic
 	accepted int                   // how many of the parser's ignored fields belong to lines that were taken
+
+	takesUnkeyed bool // the topic is known to take a line without a key
 }
 
 func (j *jsonFormat) newBatch(w *Writer) (jsonBatch, error) {
@@ -259,6 +261,12 @@ func (b *jsonBatch) read(text []byte) (m backend.Message, queue int, waits *prod
 	line, err := b.parser.Parse(text)
 	if err != nil {
 		return m, 0, nil, err
+	}
+	if len(line.FirstKey) == 0 && !b.takesUnkeyed {
+		if err := b.w.producer.CheckUnkeyed(&b.w.to); err != nil {
+			return m, 0, nil, err
+		}
+		b.takesUnkeyed = true
 	}
 	m, queue = line.Message, b.queueOf(&line)
 	most := b.w.producer.MaxBody(b.w.to.Queue.Topic, len(m.Properties))

@@ -102,11 +102,15 @@ func (c *Config) open(ctx context.Context, t producer.Target, f format) (*Writer
 }
 
 func (w *Writer) resolve(ctx context.Context, t producer.Target) (err error) {
-	if w.to, err = w.producer.Resolve(ctx, t); err != nil || w.delay == nil {
+	_, plain := w.format.(plainFormat)
+	if w.to, err = w.producer.Resolve(ctx, t); err == nil && plain && t.Key == "" {
+		err = w.producer.CheckUnkeyed(&w.to)
+	}
+	if err != nil || w.delay == nil {
 		return err
 	}
 	waits, err := w.config.Timer.Delay(ctx, w.to, *w.delay)
-	if _, plain := w.format.(plainFormat); plain {
+	if plain {
 		w.to, w.final = waits, new(w.to)
 	}
 	return err

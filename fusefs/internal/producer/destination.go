@@ -148,6 +148,14 @@ func (p *Producer) Pin(to *Destination, index int) error {
 	return err
 }
 
+// CheckUnkeyed refuses a destination that takes no message without a key.
+func (p *Producer) CheckUnkeyed(to *Destination) error {
+	if unkeyed := p.backend.Capabilities().Unkeyed; unkeyed != nil {
+		return unkeyed(p.ctx, to.Queue)
+	}
+	return nil
+}
+
 // Probe reports whether a destination could take a message now, if need be after failing over.
 func (p *Producer) Probe(to *Destination) error {
 	_, err := p.backend.Append(p.contextFor(to), to.Queue, to.Epoch, nil)

@@ -33,6 +33,7 @@ var table = []struct {
 	{backend.ErrUnknown, syscall.EIO, "read the end of the topic to see which messages were stored before you send them again"},
 	{backend.ErrUnavailable, syscall.EHOSTDOWN, "see status for the servers; the mount goes on by itself once they answer"},
 	{backend.ErrDenied, syscall.EACCES, "check the mount's credentials, and the permissions of the topic or group"},
+	{backend.ErrOtherCluster, syscall.EPERM, "to change another cluster, name it with --cluster in a mount of its own"},
 	{backend.ErrTaken, syscall.EBUSY, "stop the other consumer, or use another group"},
 	{backend.ErrPartial, syscall.EIO, "search the topic's messages, or a range of times, with grep"},
 	{backend.ErrNoTimer, syscall.ENOTSUP, "use brokers of RocketMQ 5 with timerWheelEnable=true, or a store"},

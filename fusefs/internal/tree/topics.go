@@ -1,6 +1,7 @@
 package tree
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -142,8 +143,14 @@ func (a topics) makeQueue(ctx context.Context, _ Call, dir *Node, name string) e
 			fmt.Sprintf("choose a number from 0 to %d", backend.MaxQueues-1))
 	}
 	if brokers { // the topic must not grow for a name that will not be there afterwards
-		if _, err := a.backend.Queue(ctx, backend.Queue{Topic: q.Topic, Broker: q.Broker}); errors.Is(err, backend.ErrNotFound) {
+		first, err := a.backend.Queue(ctx, backend.Queue{Topic: q.Topic, Broker: q.Broker})
+		if errors.Is(err, backend.ErrNotFound) {
 			return refusal.New(syscall.EINVAL, err.Error(), "name the queue as <broker>.<n>, with one of the topic's brokers")
+		}
+		if manages := a.backend.Capabilities().Manages; manages != nil {
+			if err := manages(ctx, cmp.Or(q.Broker, first.Broker)); err != nil {
+				return err
+			}
 		}
 	}
 	return a.backend.EnsureTopic(ctx, q.Topic, int(q.ID)+1)
