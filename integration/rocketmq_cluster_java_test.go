@@ -19,6 +19,10 @@ func TestClusterIsSharedWithJavaUnderACL(t *testing.T) {
 	eachGuardedCluster(t, func(t *testing.T, s *sandbox, c *testCluster) { shareWithJava(t, s, c, "broker-a") })
 }
 
+func TestClusterIsSharedWithJavaAtDefaults(t *testing.T) {
+	eachDefaultCluster(t, func(t *testing.T, s *sandbox, c *testCluster) { shareWithJava(t, s, c, "broker-a") })
+}
+
 func shareWithJava(t *testing.T, s *sandbox, c *testCluster, broker string) {
 	c.createTopicOn("to-java", 1, broker)
 	c.createTopicOn("from-java", 1, broker)
@@ -61,7 +65,7 @@ func javaReadsOurs(t *testing.T, s *sandbox, c *testCluster, broker string) {
 		t.Errorf("the tag hot gives %v", hot)
 	}
 	for command, want := range map[string]string{
-		"queryMsgByKey -t to-java -k tea-2":                            want[2].ID,
+		"queryMsgByKey -t to-java -k tea-2":                            strings.TrimSpace(s.bash(`jq -r .properties.UNIQ_KEY mnt/json/topics/to-java/keys/tea-2`)),
 		"printMsg -t to-java -s hot":                                   "BODY: 茶",
 		"printMsgByQueue -t to-java -i 0 -p true -d true -a " + broker: "BODY: two",
 	} {

@@ -19,17 +19,20 @@ import (
 	"mqfs/layout"
 )
 
-// backEnd opens the cluster without a mount, writable and over TLS.
+// backEnd opens the cluster without a mount, writable, and over TLS unless it is at the defaults.
 func (c *testCluster) backEnd() *cluster.Cluster { return c.backEndAs("operator") }
 
 // backEndAs is backEnd with the credentials of a user, if the cluster has ACL.
 func (c *testCluster) backEndAs(user string) *cluster.Cluster {
-	authority, err := os.ReadFile(c.file("tls/ca.pem"))
-	c.check(err)
-	o := cluster.Options{
-		NameServers: c.nameServers(), Writable: true, StateDir: c.t.TempDir(), Timeout: 30 * time.Second, TLS: &tls.Config{RootCAs: x509.NewCertPool()},
+	o := cluster.Options{NameServers: c.nameServers(), Writable: true, StateDir: c.t.TempDir(), Timeout: 30 * time.Second}
+	if c.shared.defaults {
+		o.Cluster = "DefaultCluster"
+	} else {
+		authority, err := os.ReadFile(c.file("tls/ca.pem"))
+		c.check(err)
+		o.TLS = &tls.Config{RootCAs: x509.NewCertPool()}
+		o.TLS.RootCAs.AppendCertsFromPEM(authority)
 	}
-	o.TLS.RootCAs.AppendCertsFromPEM(authority)
 	if c.shared.guarded {
 		o.AccessKey, o.SecretKey = c.credential(user, "accessKey"), c.credential(user, "secretKey")
 	}
@@ -43,8 +46,9 @@ func (c *testCluster) credential(user, name string) string {
 	return strings.TrimSpace(c.s.bash(`sed -n "s/^$2=//p" "$1"`, c.file(user+".credentials"), name))
 }
 
-func TestClusterTakesEveryKindOfMessage(t *testing.T)         { eachCluster(t, sendEveryKind) }
-func TestClusterTakesEveryKindOfMessageUnderACL(t *testing.T) { eachGuardedCluster(t, sendEveryKind) }
+func TestClusterTakesEveryKindOfMessage(t *testing.T)           { eachCluster(t, sendEveryKind) }
+func TestClusterTakesEveryKindOfMessageUnderACL(t *testing.T)   { eachGuardedCluster(t, sendEveryKind) }
+func TestClusterTakesEveryKindOfMessageAtDefaults(t *testing.T) { eachDefaultCluster(t, sendEveryKind) }
 
 func sendEveryKind(t *testing.T, s *sandbox, c *testCluster) {
 	b, ctx, q := c.backEnd(), t.Context(), backend.Queue{Topic: "kinds", Broker: "broker-a"}
@@ -100,8 +104,9 @@ func sendEveryKind(t *testing.T, s *sandbox, c *testCluster) {
 	})
 }
 
-func TestClusterTopicsGrowAndGo(t *testing.T)         { eachCluster(t, growAndDelete) }
-func TestClusterTopicsGrowAndGoUnderACL(t *testing.T) { eachGuardedCluster(t, growAndDelete) }
+func TestClusterTopicsGrowAndGo(t *testing.T)           { eachCluster(t, growAndDelete) }
+func TestClusterTopicsGrowAndGoUnderACL(t *testing.T)   { eachGuardedCluster(t, growAndDelete) }
+func TestClusterTopicsGrowAndGoAtDefaults(t *testing.T) { eachDefaultCluster(t, growAndDelete) }
 
 func growAndDelete(t *testing.T, s *sandbox, c *testCluster) {
 	const topic = "growing"
@@ -164,7 +169,7 @@ func TestClusterMountRefusesClearly(t *testing.T) {
 			openssl req -config /dev/null -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc -subj /CN=other -keyout other.key -out other.pem 2> /dev/null`)
 		mount := "mqfs mount --daemon none --namesrv "
 		fails(mount+c.addressOf("namesrv-2"), "no name server answers", "connection refused") // this cluster has only the first
-		fails(mount+c.addressOf("broker-a"), "no name server answers", c.addressOf("broker-a"))
+		fails(mount+c.addressOf("broker-a"), "no name server answers", c.addressOf("broker-a"), "a broker")
 		fails(mount+c.addressOf("namesrv-1")+" --tls-ca other.pem", "unknown authority", "--tls-ca")
 
 		c.mount("--tls-ca", c.file("tls/ca.pem"), "--tls-cert", c.file("tls/client.pem"), "--tls-key", c.file("tls/client.key"), "operator")
