@@ -84,3 +84,8 @@ func (b *Batch) Add(r layout.Record) {
 	r, _ = layout.ParseRecord(raw) // it has been parsed before
 	b.Items = append(b.Items, Item{Record: r})
 }
+
+// MatchesItem is Matches, but a message also answers to the UNIQ_KEY of its batch record, which is the id that its producer was told.
+func (q KeyQuery) MatchesItem(item Item) bool {
+	return q.Matches(item.Record) || q.Unique && item.Holder != nil && q.Matches(*item.Holder)
+}

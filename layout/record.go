@@ -155,6 +155,9 @@ func (r Record) QueueOffset() QueueOffset { return QueueOffset(int64At(r.raw, at
 // LogOffset returns the position that the record says it has.
 func (r Record) LogOffset() LogOffset { return LogOffset(int64At(r.raw, atLogOffset)) }
 
+// SetLogOffset changes that in the record's bytes, which the caller must own.
+func (r Record) SetLogOffset(offset LogOffset) { be.PutUint64(r.raw[atLogOffset:], uint64(offset)) }
+
 // SysFlag returns the system flags.
 func (r Record) SysFlag() SysFlag { return SysFlag(int32At(r.raw, atSysFlag)) }
 

@@ -33,7 +33,7 @@ func eraseByID(b backend.Reader, e *erase.Eraser) func(context.Context, Caller, 
 				return err
 			}
 		}
-		if _, err := view.FirstSize(ctx, view.ID(b, n.Name), view.Body); err != nil { // it has gone since the lookup
+		if _, err := view.WholeSize(ctx, view.ID(b, n.Name), view.Body, view.Lines); err != nil { // it has gone since the lookup
 			return err
 		}
 		return refusal.New(syscall.EPERM, "that is a UNIQ_KEY, which several messages may have, and only an offset id erases",

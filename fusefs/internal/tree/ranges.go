@@ -66,7 +66,7 @@ func (a ranges) noticeUnixTime(ctx context.Context, n *Node, r view.Range) {
 func (a ranges) lookupMessage(ctx context.Context, _, n *Node) error {
 	selection, err := a.selection(n)
 	if err == nil {
-		n.Size, err = view.FirstSize(ctx, selection, n.rendering(view.Body))
+		n.Size, err = view.WholeSize(ctx, selection, n.rendering(view.Body), n.rendering(view.Lines))
 	}
 	return err
 }
@@ -76,7 +76,7 @@ func (a ranges) readMessage(ctx context.Context, n *Node) (Content, error) {
 	if err != nil {
 		return nil, err
 	}
-	body, err := view.First(ctx, selection, n.rendering(view.Body))
+	body, err := view.Whole(ctx, selection, n.rendering(view.Body), n.rendering(view.Lines))
 	return message{body}, err
 }
 

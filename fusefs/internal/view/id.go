@@ -3,6 +3,7 @@ package view
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"strings"
 
@@ -11,8 +12,8 @@ import (
 	"mqfs/layout"
 )
 
-// ID selects the message with that offset id or, failing that, the oldest with that UNIQ_KEY.
-// If there is neither, reading it gives backend.ErrNotFound.
+// ID selects the message with that offset id or, failing that, with that UNIQ_KEY. Either id of a batch record selects all its messages.
+// If there is none, reading it gives backend.ErrNotFound.
 func ID(b backend.Reader, id string) Selection { return idSelection{newSource(b), id} }
 
 type idSelection struct {
@@ -21,24 +22,49 @@ type idSelection struct {
 }
 
 func (s idSelection) start(ctx context.Context) (cursor, error) {
-	var items []backend.Item
-	var err error
 	keys := []string{s.text}
 	if id, ok := layout.ParseID(s.text); ok {
-		items, err = getByID(ctx, s.backend, id)
+		if items, err := getByID(ctx, s.backend, id); err != nil {
+			return nil, err
+		} else if len(items) > 0 {
+			return s.cursorOf(items), nil
+		}
 		keys = slices.Compact(append(keys, strings.ToUpper(s.text)))
 	}
-	if err == nil && len(items) == 0 {
-		unique := keyCursor{keySelection: keySelection{s.source, backend.KeyQuery{Keys: keys, Unique: true}}}
-		items, err = unique.next(ctx)
-	}
-	if len(items) == 0 {
-		return nil, cmp.Or(err, errNoMessage)
-	}
-	return &idCursor{backend: s.backend, id: items[0].ID(), found: items[:1]}, nil
+	return s.startUnique(ctx, backend.KeyQuery{Keys: keys, Unique: true})
 }
 
-// getByID returns the message with an offset id, or nothing.
+// startUnique picks the oldest match that a broker does not hold back, or else the newest: where the message has got to.
+func (s idSelection) startUnique(ctx context.Context, query backend.KeyQuery) (cursor, error) {
+	var held cursor
+	for matches := (keyCursor{keySelection: keySelection{s.source, query}}); ; {
+		items, err := matches.next(ctx)
+		switch {
+		case len(items) > 0:
+		case held != nil && (err == nil || errors.Is(err, backend.ErrPartial)):
+			return held, nil
+		default:
+			return nil, cmp.Or(err, errNoMessage)
+		}
+		for i, item := range items {
+			if item.Held() {
+				held = s.cursorOf(items[i : i+1]).clone()
+				continue
+			}
+			end := i + 1
+			for item.Holder != nil && query.Matches(*item.Holder) && end < len(items) && items[end].ID() == item.ID() {
+				end++
+			}
+			return s.cursorOf(items[i:end]), nil
+		}
+	}
+}
+
+func (s idSelection) cursorOf(items []backend.Item) *idCursor {
+	return &idCursor{backend: s.backend, id: items[0].ID(), first: items[0].QueueOffset(), last: items[len(items)-1].QueueOffset(), found: items}
+}
+
+// getByID returns the messages of the record with an offset id, if any.
 func getByID(ctx context.Context, b backend.Reader, id layout.ID) ([]backend.Item, error) {
 	batch := backend.Batch{Admit: budget.Admitter(ctx)}
 	if _, err := b.Get(ctx, []layout.ID{id}, &batch); err != nil {
@@ -48,10 +74,11 @@ func getByID(ctx context.Context, b backend.Reader, id layout.ID) ([]backend.Ite
 }
 
 type idCursor struct {
-	backend backend.Reader
-	id      layout.ID
-	found   []backend.Item // what start read, so that the first cursor need not read it again
-	done    bool
+	backend     backend.Reader
+	id          layout.ID
+	first, last layout.QueueOffset // which of the record's messages
+	found       []backend.Item     // what start read, so that the first cursor need not read it again
+	done        bool
 }
 
 func (c *idCursor) next(ctx context.Context) (items []backend.Item, err error) {
@@ -60,6 +87,7 @@ func (c *idCursor) next(ctx context.Context) (items []backend.Item, err error) {
 	}
 	if items, c.found = c.found, nil; items == nil {
 		items, err = getByID(ctx, c.backend, c.id)
+		items = slices.DeleteFunc(items, func(item backend.Item) bool { return item.QueueOffset() < c.first || item.QueueOffset() > c.last })
 	}
 	if len(items) == 0 {
 		return nil, cmp.Or(err, goneError("the message was"))
@@ -68,6 +96,11 @@ func (c *idCursor) next(ctx context.Context) (items []backend.Item, err error) {
 	return items, nil
 }
 
-func (c *idCursor) clone() cursor    { return &idCursor{backend: c.backend, id: c.id, done: c.done} }
+func (c *idCursor) clone() cursor {
+	copied := *c
+	copied.found = nil
+	return &copied
+}
+
 func (*idCursor) memory() int        { return 0 }
 func (*idCursor) skipsDeleted() bool { return false }

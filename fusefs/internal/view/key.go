@@ -100,7 +100,7 @@ func (c *keyCursor) nextPage(ctx context.Context) error {
 }
 
 func (c *keyCursor) rejects(item backend.Item) bool {
-	return !item.SysFlag().Queued() || !c.query.Matches(item.Record)
+	return !item.SysFlag().Queued() || !c.query.MatchesItem(item)
 }
 
 func (c *keyCursor) clone() cursor {

@@ -3,38 +3,61 @@ package view
 import (
 	"cmp"
 	"context"
+	"errors"
 
 	"mqfs/backend"
 	"mqfs/fusefs/internal/budget"
 	"mqfs/layout"
 )
 
-// First returns the first message of a selection, without the header. If there is none, it returns backend.ErrNotFound.
-func First(ctx context.Context, s Selection, r Rendering) (budget.Text, error) {
-	return r.Open(ctx, s.readsFrom().backend, func(ctx context.Context) (backend.Item, error) { return firstItem(ctx, s) })
+// Whole returns a selection's first record, without the header: a message in the rendering of one, or a batch's in that of many.
+// If there is none, it returns backend.ErrNotFound.
+func Whole(ctx context.Context, s Selection, one, many Rendering) (budget.Text, error) {
+	var batch []byte
+	text, err := one.Open(ctx, s.readsFrom().backend, func(ctx context.Context) (item backend.Item, err error) {
+		if item, batch, err = readWhole(ctx, s, many); batch != nil {
+			err = errBatch
+		}
+		return item, err
+	})
+	if !errors.Is(err, errBatch) {
+		return text, err
+	}
+	return budget.NewBlob(batch, func(ctx context.Context) ([]byte, error) {
+		_, again, err := readWhole(ctx, s, many)
+		return again, err
+	}), nil
 }
 
-// FirstSize returns the length of what First gives.
-func FirstSize(ctx context.Context, s Selection, r Rendering) (int64, error) {
+// WholeSize returns the length of what Whole gives.
+func WholeSize(ctx context.Context, s Selection, one, many Rendering) (int64, error) {
 	turn := budget.NewTurn(ctx)
 	defer turn.End()
-	item, err := firstItem(turn, s)
-	if err != nil {
-		return 0, err
+	item, batch, err := readWhole(turn, s, many)
+	if batch != nil || err != nil {
+		return int64(len(batch)), err
 	}
-	return r.Size(s.readsFrom().backend, item)
+	return one.Size(s.readsFrom().backend, item)
 }
 
-func firstItem(ctx context.Context, s Selection) (backend.Item, error) {
+var errBatch = errors.New("the record has several messages")
+
+// readWhole returns the one message of a selection's first record, or else the text of all that it has.
+func readWhole(ctx context.Context, s Selection, many Rendering) (only backend.Item, text []byte, err error) {
 	c, err := s.start(ctx)
 	if err != nil {
-		return backend.Item{}, err
+		return only, nil, err
 	}
 	items, err := c.next(ctx)
 	if len(items) == 0 {
-		return backend.Item{}, cmp.Or(err, errNoMessage)
+		return only, nil, cmp.Or(err, errNoMessage)
+	} else if len(items) == 1 || items[1].ID() != items[0].ID() {
+		return items[0], nil, nil
 	}
-	return items[0], nil
+	for i := 0; i < len(items) && items[i].ID() == items[0].ID() && err == nil; i++ {
+		text, err = many.render(text, &items[i])
+	}
+	return only, text, err
 }
 
 // Open returns the text of the message that find gives. It calls find again later only if memory has run short.

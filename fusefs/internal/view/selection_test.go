@@ -15,7 +15,7 @@ import (
 func wantFirst(t *testing.T, s Selection, want string, wantErr error) {
 	t.Helper()
 	var got []byte
-	text, err := First(t.Context(), s, Body)
+	text, err := Whole(t.Context(), s, Body, Lines)
 	if err == nil {
 		defer text.Close()
 		got = make([]byte, text.Len())
