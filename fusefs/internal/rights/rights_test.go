@@ -7,6 +7,7 @@ import (
 
 	"mqfs/backend"
 	"mqfs/internal/vfs/memfs"
+	"mqfs/layout"
 )
 
 const mountGroup, partners = 10, 20
@@ -85,5 +86,16 @@ func TestANewTopicIsNeverTooOpen(t *testing.T) {
 	}
 	if c.ReadOnly = true; Load(c).For(other).Reads("t") {
 		t.Error("a follower, which may still show the earlier topic, is open at once")
+	}
+}
+
+func TestAPopRetryHasTheRightsOfItsTopic(t *testing.T) {
+	s := Load(newConfig())
+	must(t, s.Change("pay_roll", nil, new(uint32(0o700)), succeed))
+	for topic, want := range map[string]bool{"%RETRY%my_group_pay_roll": false, "%RETRY%g+pay_roll": false, "%RETRY%my_group_news": true} {
+		r, err := layout.ParseRecord(layout.AppendRecord(nil, layout.Header{}, topic, nil, nil))
+		if must(t, err); s.For(other).Shows(r) != want {
+			t.Errorf("a message of %s shows: %t", topic, !want)
+		}
 	}
 }
