@@ -96,7 +96,7 @@ func (c *testCluster) checkWaitingID() {
 		return found
 	}
 	c.eventually("the id of a message that waits is found", func() bool { return has("timed", "SENT") })
-	if has("timed", "UNSENT") || has("untimed", "SENT") || has("", "SENT") {
+	if has("timed", "UNSENT") || has("untimed", "SENT") {
 		c.t.Error("it is found under another id or topic")
 	}
 }

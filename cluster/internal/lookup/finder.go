@@ -9,6 +9,7 @@ import (
 
 	"mqfs/backend"
 	"mqfs/cluster/internal/brokers"
+	"mqfs/cluster/internal/cache"
 	"mqfs/cluster/internal/concurrent"
 	"mqfs/cluster/internal/read"
 	"mqfs/cluster/internal/remoting"
@@ -16,7 +17,7 @@ import (
 	"mqfs/layout"
 )
 
-// Finder looks messages up. It keeps nothing between calls.
+// Finder looks messages up.
 type Finder struct {
 	Brokers  *brokers.Client
 	Hosts    *brokers.Hosts
@@ -26,6 +27,9 @@ type Finder struct {
 	Dispatch *read.Dispatch
 	Queues   *read.Queues
 	Reader   *read.Reader
+
+	kinds   cache.LRU[string, seenKind] // by broker
+	covered cache.LRU[backend.Queue, coverage]
 }
 
 // Get fills the batch from the first n ids, leaving out those that name no live message.
@@ -33,12 +37,12 @@ type Finder struct {
 func (f *Finder) Get(ctx context.Context, ids []layout.ID, into *backend.Batch) (n int, err error) {
 	clear(into.Items) // they would keep the last replies alive
 	into.Items = into.Items[:0]
-	starts, size := new(logStarts), 0
+	tests, size := new(liveness), 0
 	for round := 1; n < len(ids) && round > 0; round = min(concurrent.Width, (into.Capacity()-size)*n/(size+1)) {
 		some := ids[n:min(n+round, len(ids))]
 		found, errs := make([][]backend.Item, len(some)), make([]error, len(some))
 		if err := concurrent.FanOut(ctx, len(some), func(ctx context.Context, i int) error {
-			found[i], errs[i] = f.fetchLive(ctx, some[i], starts)
+			found[i], errs[i] = f.fetchLive(ctx, some[i], tests)
 			return nil
 		}); err != nil {
 			return n, err
@@ -58,12 +62,12 @@ func (f *Finder) Get(ctx context.Context, ids []layout.ID, into *backend.Batch) 
 	return n, nil
 }
 
-func (f *Finder) fetchLive(ctx context.Context, id layout.ID, starts *logStarts) ([]backend.Item, error) {
+func (f *Finder) fetchLive(ctx context.Context, id layout.ID, tests *liveness) ([]backend.Item, error) {
 	broker, items, err := f.fetch(ctx, id)
 	if len(items) == 0 {
 		return nil, err
 	}
-	if ok, err := f.isLive(ctx, starts, broker, items[0].Record); !ok {
+	if ok, err := f.isLive(ctx, tests, broker, items[0].Record); !ok {
 		return nil, err
 	}
 	return items, nil
@@ -90,10 +94,17 @@ func (f *Finder) fetch(ctx context.Context, id layout.ID) (broker string, items 
 	return "", nil, failure
 }
 
-// logStarts has where each queue starts in its broker's log. Each call has its own, so that it looks at a queue only once.
-type logStarts = concurrent.Once[backend.Queue, layout.LogOffset]
+// liveness has the test for each queue's records. Each call has its own, so that it looks at a queue only once.
+type liveness = concurrent.Once[backend.Queue, read.Liveness]
 
-func (f *Finder) isLive(ctx context.Context, starts *logStarts, broker string, r layout.Record) (bool, error) {
-	start, err := starts.Do(ctx, backend.Queue{Topic: string(r.Topic()), Broker: broker, ID: r.QueueID()}, f.Queues.LogStart)
-	return err == nil && r.LogOffset() >= start && r.SysFlag().Queued(), err
+func (f *Finder) isLive(ctx context.Context, tests *liveness, broker string, r layout.Record) (bool, error) {
+	q := backend.Queue{Topic: string(r.Topic()), Broker: broker, ID: r.QueueID()}
+	if !r.SysFlag().Queued() || r.Held() { // in a topic that is never deleted, and may have no route
+		return r.SysFlag().Queued(), nil
+	}
+	test, err := tests.Do(ctx, q, f.Queues.Liveness)
+	if err != nil {
+		return false, err
+	}
+	return test(ctx, r)
 }

@@ -9,6 +9,7 @@ import (
 	"mqfs/cluster/internal/clustertest"
 	"mqfs/cluster/internal/read"
 	"mqfs/cluster/internal/remoting"
+	"mqfs/cluster/internal/route"
 	"mqfs/cluster/internal/send"
 	"mqfs/layout"
 )
@@ -22,7 +23,7 @@ func newFinder(t *testing.T) (*clustertest.Broker, *Finder) {
 	f := &Finder{Brokers: client, Routes: routes, Hosts: &brokers.Hosts{Brokers: client}, Settings: &brokers.SettingsCache{Call: client.CallAny}}
 	f.Puller = &read.Puller{Brokers: client, Traffic: new(backend.Traffic)}
 	f.Dispatch = &read.Dispatch{Brokers: client, Settings: f.Settings}
-	f.Queues = &read.Queues{Brokers: client, Routes: routes, Puller: f.Puller, Dispatch: f.Dispatch, Acked: new(send.Acked)}
+	f.Queues = &read.Queues{Brokers: client, Routes: routes, Puller: f.Puller, Dispatch: f.Dispatch, Acked: new(send.Acked), Compaction: &route.Compaction{Brokers: client}}
 	f.Reader = &read.Reader{Routes: routes, Queues: f.Queues, Puller: f.Puller, Hosts: f.Hosts}
 	return m, f
 }

@@ -20,31 +20,37 @@ const boundsTTL = time.Second
 type bounds struct {
 	epoch      backend.Epoch
 	first, end layout.QueueOffset
+	compacted  bool
+	lastStored time.Time // zero if unknown
 	at         time.Time
+}
+
+func boundsOf(info backend.QueueInfo) bounds {
+	return bounds{info.Epoch, info.First, info.Next, info.Compacted, info.LastStored, time.Now()}
 }
 
 // note records where a queue stands, and whether it has lost messages since it was last seen.
 func (qs *Queues) note(info backend.QueueInfo) {
 	qs.bounds.Update(info.Queue, func(old bounds) bounds {
-		if old.epoch == info.Epoch && info.First > old.first {
+		if old.epoch == info.Epoch && info.First > old.first && !info.Compacted { // whose readers look for losses themselves
 			qs.expiries.Add(1)
 		}
-		return bounds{info.Epoch, info.First, info.Next, time.Now()}
+		return boundsOf(info)
 	})
 }
 
 // boundsAround returns a queue's bounds. It asks the broker unless recent ones hold the offset.
-func (qs *Queues) boundsAround(ctx context.Context, q backend.Queue, epoch backend.Epoch, offset layout.QueueOffset) (first, end layout.QueueOffset, err error) {
+func (qs *Queues) boundsAround(ctx context.Context, q backend.Queue, epoch backend.Epoch, offset layout.QueueOffset) (bounds, error) {
 	b := qs.bounds.Get(q)
 	if b.epoch != epoch || offset >= b.end { // This may be the end, which must not come before an acknowledged message.
 		if err := qs.Dispatch.Await(ctx, q.Broker); err != nil {
-			return 0, 0, err
+			return bounds{}, err
 		}
 	} else if offset >= b.first && time.Since(b.at) < boundsTTL {
-		return b.first, b.end, nil
+		return b, nil
 	}
 	info, err := qs.Get(ctx, q)
-	return info.First, info.Next, err
+	return boundsOf(info), err
 }
 
 // describeAll fills in where some queues of one topic and broker stand, with one request if it may.
@@ -83,16 +89,23 @@ func (qs *Queues) describeAll(ctx context.Context, infos []backend.QueueInfo) er
 // describeEach is describeAll by requests about single queues, whose cost does not grow with the topic.
 func (qs *Queues) describeEach(ctx context.Context, infos []backend.QueueInfo) error {
 	return concurrent.FanOut(ctx, len(infos), func(ctx context.Context, i int) (err error) {
-		info := &infos[i]
-		if info.First, info.Next, err = qs.askBounds(ctx, info.Queue); err != nil {
+		info, ask := &infos[i], qs.askBounds
+		if info.Compacted {
+			ask = qs.pullBounds
+		}
+		if info.First, info.Next, err = ask(ctx, info.Queue); err != nil {
 			return err
 		}
-		qs.note(*info)
-		if info.First < info.Next {
-			if last, err := qs.Puller.messageAt(ctx, info.Queue, info.Next-1); err == nil { // otherwise the time is unknown
+		switch old := qs.bounds.Get(info.Queue); {
+		case info.First == info.Next:
+		case old.epoch == info.Epoch && old.end == info.Next && !old.lastStored.IsZero():
+			info.LastStored = old.lastStored
+		default:
+			if last, err := qs.Puller.MessageAt(ctx, info.Queue, info.Next-1); err == nil { // otherwise the time is unknown
 				info.LastStored = time.UnixMilli(last.Stored())
 			}
 		}
+		qs.note(*info)
 		return nil
 	})
 }
@@ -109,9 +122,16 @@ func (qs *Queues) askBounds(ctx context.Context, q backend.Queue) (first, end la
 		}
 		qs.deniedUntil.Set(q.Topic, time.Now().Add(deniedTTL))
 	}
+	if first, end, err = qs.pullBounds(ctx, q); err != nil {
+		qs.deniedUntil.Set(q.Topic, time.Time{})
+	}
+	return first, end, err
+}
+
+// pullBounds takes a queue's bounds from the reply to a pull.
+func (qs *Queues) pullBounds(ctx context.Context, q backend.Queue) (first, end layout.QueueOffset, _ error) {
 	got, err := qs.Puller.pull(ctx, q, qs.bounds.Get(q).end, 1, remoting.EveryTag)
 	if err != nil && !unreadable(err) {
-		qs.deniedUntil.Set(q.Topic, time.Time{})
 		return 0, 0, err
 	}
 	return got.first, got.end, nil

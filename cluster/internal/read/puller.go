@@ -3,9 +3,9 @@ package read
 import (
 	"cmp"
 	"context"
-	"encoding/binary"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 
@@ -55,7 +55,7 @@ func (p *Puller) pull(ctx context.Context, q backend.Queue, from layout.QueueOff
 	switch delta := reply.Fields["offsetDelta"]; {
 	case delta != "" && delta != "0":
 		return got, backend.Errorf(backend.ErrUnsupported, "%s is a static topic whose queues have moved, which mqfs cannot read", q.Topic)
-	case from < first || reply.Remark == "MESSAGE_WAS_REMOVING":
+	case from < first && reply.Code != remoting.Success || reply.Remark == "MESSAGE_WAS_REMOVING":
 		return got, expired(q, from)
 	case reply.Code != remoting.Success:
 		if reply.Remark == "NO_MATCHED_MESSAGE" {
@@ -81,8 +81,8 @@ func (p *Puller) pull(ctx context.Context, q backend.Queue, from layout.QueueOff
 	return got, nil
 }
 
-// messageAt returns the message at an offset within a queue's bounds or, where compaction has left a gap, the next.
-func (p *Puller) messageAt(ctx context.Context, q backend.Queue, offset layout.QueueOffset) (layout.Record, error) {
+// MessageAt returns the message at an offset within a queue's bounds or, where compaction has left a gap, the next.
+func (p *Puller) MessageAt(ctx context.Context, q backend.Queue, offset layout.QueueOffset) (layout.Record, error) {
 	got, err := p.pull(ctx, q, offset, 1, remoting.EveryTag)
 	if len(got.items) == 0 {
 		return layout.Record{}, cmp.Or(err, missing(q, offset))
@@ -116,9 +116,6 @@ func tagFilter(topic string, tags []string) string {
 	return strings.Join(tags, "||")
 }
 
-// innerBatch marks a record of RocketMQ 5's batch queues whose body is several messages.
-const innerBatch layout.SysFlag = 0x40 | 0x80
-
 // Decode returns the messages in a reply, which borrow its memory, and counts them as traffic.
 // It stops at a damaged record, with a *backend.CorruptionError. expected only sizes the result.
 func (p *Puller) Decode(broker string, body []byte, expected int) ([]backend.Item, error) {
@@ -135,8 +132,10 @@ func appendRecords(items []backend.Item, broker string, body []byte) ([]backend.
 		}
 		switch {
 		case err != nil:
-		case r.SysFlag()&innerBatch == innerBatch:
-			items, err = appendInner(items, r)
+		case r.SysFlag().Batch():
+			inner := backend.Batch{Items: items}
+			err = inner.AddUnpacked(r, 0, math.MaxInt64)
+			items = inner.Items
 		default:
 			items = append(items, backend.Item{Record: r})
 		}
@@ -145,31 +144,6 @@ func appendRecords(items []backend.Item, broker string, body []byte) ([]backend.
 			return items, &backend.CorruptionError{File: "the log of " + broker, Offset: int64(at), LogOffset: at, Cause: err}
 		}
 		body = body[r.Size():]
-	}
-	return items, nil
-}
-
-// appendInner makes a record of each message in an inner batch. They share its id.
-func appendInner(items []backend.Item, outer layout.Record) ([]backend.Item, error) {
-	const atFlag, atBody = 12, 16 // after a size, a magic and a checksum that nobody sets
-	rest, err := outer.AppendBody(nil)
-	if err != nil {
-		return items, err
-	}
-	h, topic, whole := outer.Header(), string(outer.Topic()), items
-	h.SysFlag &^= innerBatch | layout.FlagCompressed | layout.FlagZlib
-	for ; len(rest) > 0; h.QueueOffset++ {
-		body, after, _ := remoting.CutSized(rest[min(atBody, len(rest)):], 4)
-		properties, after, ok := remoting.CutSized(after, 2)
-		if !ok {
-			return whole, layout.ErrLengths
-		}
-		h.Flag = int32(binary.BigEndian.Uint32(rest[atFlag:]))
-		r, err := layout.ParseRecord(layout.AppendRecord(nil, h, topic, properties, body))
-		if err != nil {
-			return whole, err
-		}
-		items, rest = append(items, backend.Item{Record: r}), after
 	}
 	return items, nil
 }

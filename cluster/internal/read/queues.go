@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"math"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -29,14 +28,16 @@ const (
 
 // Queues says where queues stand. Its answers include all that this mount has sent to them.
 type Queues struct {
-	Brokers  *brokers.Client
-	Routes   *route.Table
-	Puller   *Puller
-	Dispatch *Dispatch
-	Acked    *send.Acked
+	Brokers    *brokers.Client
+	Routes     *route.Table
+	Puller     *Puller
+	Dispatch   *Dispatch
+	Acked      *send.Acked
+	Compaction *route.Compaction
 
 	bounds      cache.LRU[backend.Queue, bounds]
-	deniedUntil cache.LRU[string, time.Time] // by topic: this user may pull from it, but not inspect it
+	deniedUntil cache.LRU[string, time.Time]        // by topic: this user may pull from it, but not inspect it
+	filtering   cache.LRU[topicOnBroker, filtering] // where this user may not see whether it is compacted
 	expiries    atomic.Uint64
 }
 
@@ -66,7 +67,7 @@ func (qs *Queues) list(ctx context.Context, topic string, awaitDispatch bool) ([
 			}
 		}
 		infos[i] = r.InfosOn(r.Brokers[i])
-		return qs.describeAcked(ctx, infos[i], qs.describeAll)
+		return qs.Describe(ctx, infos[i])
 	})
 	if err != nil {
 		return nil, err
@@ -118,14 +119,29 @@ func (qs *Queues) AwaitAcked(ctx context.Context, infos []backend.QueueInfo) err
 	if !slices.ContainsFunc(infos, func(info backend.QueueInfo) bool { return qs.Acked.End(info.Queue, info.Epoch) > 0 }) {
 		return nil
 	}
+	return qs.Describe(ctx, infos)
+}
+
+// Describe fills in where some queues of one topic and broker stand.
+func (qs *Queues) Describe(ctx context.Context, infos []backend.QueueInfo) error {
 	return qs.describeAcked(ctx, infos, qs.describeAll)
 }
 
 // describeAcked describes some queues of one topic and broker, again and again until they show all that this mount has sent.
 func (qs *Queues) describeAcked(ctx context.Context, infos []backend.QueueInfo, describe func(context.Context, []backend.QueueInfo) error) error {
+	r, err := qs.Routes.Get(ctx, infos[0].Topic)
+	if err != nil {
+		return err
+	}
+	compacted, err := qs.isCompacted(ctx, r, infos[0].Broker)
+	if err != nil {
+		return err
+	} else if compacted {
+		describe = qs.describeEach
+	}
 	acked := make([]layout.QueueOffset, len(infos))
 	for i, info := range infos {
-		acked[i] = qs.Acked.End(info.Queue, info.Epoch)
+		acked[i], infos[i].Compacted = qs.Acked.End(info.Queue, info.Epoch), compacted
 	}
 	began := time.Now()
 	for range concurrent.Attempts(ctx, time.Millisecond, slowestCatchUpPoll) {
@@ -181,7 +197,7 @@ func (qs *Queues) OffsetAt(ctx context.Context, q backend.Queue, t time.Time) (l
 		if guess < low || guess >= high {
 			guess = low + (high-low)/2
 		}
-		switch r, err := qs.Puller.messageAt(ctx, info.Queue, guess); {
+		switch r, err := qs.Puller.MessageAt(ctx, info.Queue, guess); {
 		case err != nil:
 			return 0, err
 		case r.Stored() >= millis:
@@ -191,21 +207,4 @@ func (qs *Queues) OffsetAt(ctx context.Context, q backend.Queue, t time.Time) (l
 		}
 	}
 	return low, nil
-}
-
-// LogStart returns where in its broker's log a queue's first message lies, or the end of all logs if it has none.
-func (qs *Queues) LogStart(ctx context.Context, q backend.Queue) (layout.LogOffset, error) {
-	info, err := qs.Get(ctx, q)
-	if errors.Is(err, backend.ErrNotFound) || err == nil && info.First == info.Next {
-		return math.MaxInt64, nil
-	} else if err != nil {
-		return 0, err
-	}
-	first, err := qs.Puller.messageAt(ctx, q, info.First)
-	if unreadable(err) {
-		return 0, nil // one bad message must not hide the others
-	} else if err != nil {
-		return 0, err
-	}
-	return first.LogOffset(), nil
 }

@@ -67,18 +67,20 @@ func (r *Reader) Read(ctx context.Context, span backend.Span, into *backend.Batc
 	if err != nil || span.From >= span.To {
 		return span.From, err
 	}
-	first, end, err := r.Queues.boundsAround(ctx, q, topic.Epoch, span.From)
+	b, err := r.Queues.boundsAround(ctx, q, topic.Epoch, span.From)
 	switch {
 	case err != nil:
 		return span.From, err
-	case span.From < first:
-		return span.From, expired(q, span.From)
-	case span.From >= end:
+	case span.From >= b.end:
 		return span.From, nil
+	case b.compacted:
+		return r.readCompacted(ctx, q, span.From, min(span.To, b.end), into)
+	case span.From < b.first:
+		return span.From, expired(q, span.From)
 	}
 
 	src, limit := source{q, tagFilter(q.Topic, span.Tags)}, into.Capacity()
-	chunks := r.stats.Get(src).plan(span.From, min(span.To, end), limit)
+	chunks := r.stats.Get(src).plan(span.From, min(span.To, b.end), limit)
 	var room atomic.Int64
 	room.Store(int64(limit))
 	var wg sync.WaitGroup
@@ -148,7 +150,7 @@ func (r *Reader) pullChunk(ctx context.Context, src source, c *chunk, room *atom
 		from := c.next
 		got, err := r.Puller.pull(ctx, src.Queue, from, int(c.to-from), src.tags)
 		if src.tags == remoting.EveryTag && len(got.items) > 0 && got.items[0].QueueOffset() > from {
-			// Compaction leaves gaps, but so does expiry in the middle of a pull.
+			// Expiry in the middle of a pull leaves a gap.
 			if first, _, err := r.Queues.askBounds(ctx, src.Queue); err != nil || first > from {
 				c.err = cmp.Or(err, expired(src.Queue, from))
 				return

@@ -15,6 +15,7 @@ import (
 	"mqfs/cluster/internal/brokers"
 	"mqfs/cluster/internal/clustertest"
 	"mqfs/cluster/internal/remoting"
+	"mqfs/cluster/internal/route"
 	"mqfs/cluster/internal/send"
 	"mqfs/layout"
 )
@@ -25,7 +26,7 @@ func newReader(t *testing.T) (*clustertest.Broker, *Reader) {
 	client := routes.Brokers
 	puller := &Puller{Brokers: client, Traffic: new(backend.Traffic)}
 	dispatch := &Dispatch{Brokers: client, Settings: &brokers.SettingsCache{Call: client.CallAny}}
-	queues := &Queues{Brokers: client, Routes: routes, Puller: puller, Dispatch: dispatch, Acked: new(send.Acked)}
+	queues := &Queues{Brokers: client, Routes: routes, Puller: puller, Dispatch: dispatch, Acked: new(send.Acked), Compaction: &route.Compaction{Brokers: client}}
 	return m, &Reader{Routes: routes, Queues: queues, Puller: puller, Hosts: &brokers.Hosts{Brokers: client}}
 }
 
@@ -137,7 +138,7 @@ func TestAnInnerBatchIsUnwrapped(t *testing.T) {
 		body = append(binary.BigEndian.AppendUint16(append(body, text...), uint16(len(p))), p...)
 	}
 	wrap := func(body []byte) []byte {
-		return layout.AppendRecord(nil, layout.Header{QueueOffset: 7, SysFlag: innerBatch}, "t", nil, body)
+		return layout.AppendRecord(nil, layout.Header{QueueOffset: 7, SysFlag: 0xC0}, "t", layout.Properties(nil).With("INNER_NUM", "3"), body)
 	}
 	items, err := appendRecords(nil, "a", wrap(body))
 	if err != nil || len(items) != 3 || items[2].QueueOffset() != 9 || string(items[2].StoredBody()) != "cake" || string(items[2].Properties().Tag()) != "is cake" {

@@ -140,7 +140,7 @@ func (c *Cache) Stream(ctx context.Context, name string, selection Selection, r 
 	if e.Version, err = c.versionOf(ctx, selection); err != nil {
 		return nil, err
 	}
-	reusable := old.stream != nil && !old.lost && outlastsVersion(selection)
+	reusable := old.stream != nil && !old.lost && outlastsVersion(selection) && !e.Version.Compacted
 	if reusable && e.Version == old.Version && (from.can.Networked || e.deletions == old.deletions) {
 		return old.stream, nil
 	}

@@ -57,7 +57,7 @@ func (f first) isIn(info backend.QueueInfo) bool {
 // follow gives an entry its generation: that of the one which it replaces, if all that was shown is known to be in its place.
 func (c *Cache) follow(ctx context.Context, name string, e *cacheEntry, old cacheEntry) (err error) {
 	selection, now := e.stream.table.selection, e.Version
-	if old.firsts == nil || now.Epoch != old.Version.Epoch || frontIsCertain(selection) {
+	if old.firsts == nil || now.Epoch != old.Version.Epoch || frontIsCertain(selection) && !now.Compacted {
 		e.Generation = now.Front
 		return nil
 	}
@@ -77,7 +77,7 @@ func (c *Cache) follow(ctx context.Context, name string, e *cacheEntry, old cach
 			whole, err = e.stream.reaches(ctx, boundary{old.Shown, old.LastShown})
 			whole = whole && old.Shown > 0 // an earlier release did not note it
 		}
-	case sameFront && filterOf(selection) != nil:
+	case sameFront && filterOf(selection) != nil && !now.Compacted:
 		whole = true
 	default: // a record does not name its broker, and a broker may add an old message to its Index late
 		whole, err = e.stream.reaches(ctx, old.seen)

@@ -119,8 +119,11 @@ func (r *Reader) noticeDeletions() {
 		r.staleBefore = math.MaxInt64 // until they are rendered, their end is not known
 	}
 	if r.stream.can.Records == nil {
-		r.cursor = nil
-		r.window.reset(0)
+		if len(r.pending) > 0 {
+			r.cursor = nil
+		}
+		r.freeCursorBuffers() // A reader at the end goes on from there. To seek, it would have to read what may have gone.
+		r.window.reset(r.window.end())
 	}
 }
 

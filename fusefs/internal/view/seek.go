@@ -189,6 +189,9 @@ func (t *seekTable) checkUnmoved(ctx context.Context, at boundary, items []backe
 	if deletions != t.deletions {
 		t.intactFrom, t.deletions, t.checked.to = t.furthest.boundary, deletions, 0
 	}
+	if t.seen.compacted() { // nothing counts its deletions, so no earlier check holds
+		t.intactFrom, t.checked.to = t.seen, 0
+	}
 	goal, checked := t.intactFrom, t.checked
 	t.mu.Unlock()
 	if at.position >= goal.position {

@@ -39,6 +39,9 @@ type boundary struct {
 	previous layout.LogOffset // of the message before it
 }
 
+// compacted reports whether that message is of a compacted queue, where messages go without a sign.
+func (b boundary) compacted() bool { return b.previous < 0 }
+
 // locator knows where in a stream its messages lie. It is a keptLocator
 // where the back end keeps those positions, and otherwise a seekTable.
 type locator interface {
@@ -97,7 +100,7 @@ func (s *Stream) Exact() bool { return s.exact }
 // nextBatch is the next of a cursor at a boundary, which fails rather than let a deletion move the messages.
 // It returns the cursor to go on with.
 func (s *Stream) nextBatch(ctx context.Context, at boundary, c cursor) ([]backend.Item, cursor, error) {
-	if !c.skipsDeleted() {
+	if !c.skipsDeleted() && !(s.can.Networked && s.table.furthestSeen().compacted()) {
 		items, err := c.next(ctx)
 		for errors.Is(err, errNewGap) {
 			var past cursor

@@ -13,6 +13,8 @@ type version struct {
 	Deleted int64
 	// Front grows whenever the selection may have lost messages, and is 0 if it surely has not.
 	Front int64
+	// Compacted means that it may lose messages while all of this stays the same.
+	Compacted bool
 }
 
 // versionOf asks the back end. It returns zero for a key in any topic.
@@ -45,6 +47,7 @@ func versionOf(ctx context.Context, s Selection) (v version, err error) {
 			front = info.Losses()
 		}
 		v.Epoch, v.Deleted, v.Front = info.Epoch, v.Deleted+info.Losses(), v.Front+front
+		v.Compacted = v.Compacted || info.Compacted
 	}
 	return v, err
 }
