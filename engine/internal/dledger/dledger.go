@@ -50,7 +50,7 @@ func Find(dir *storedir.Dir) error {
 		return backend.Errorf(backend.ErrNotStore, "%s has the logs of several DLedger nodes (%s); give --config a broker.conf whose storePathCommitLog names the data/ of one",
 			dir.Root, strings.Join(found, ", "))
 	} else if len(found) == 1 {
-		dir.Ledger, dir.LogDirs = found[0], append(dir.LogDirs, dataOf(found[0]))
+		dir.Ledger, dir.LogDirs = found[0], slices.Insert(dir.LogDirs, 0, dataOf(found[0]))
 	}
 	return nil
 }

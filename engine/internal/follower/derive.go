@@ -33,6 +33,7 @@ type deriver struct {
 func (d *deriver) open(need inventory.Derivation) (_ *derived.Cache, err error) {
 	switch {
 	case d.cache != nil:
+		return d.cache, nil
 	case d.CountOnly:
 		d.cache = derived.Counting(d.files)
 	case d.CacheDir == "":

@@ -2,6 +2,7 @@ package inventory
 
 import (
 	"slices"
+	"strings"
 	"time"
 
 	"mqfs/backend"
@@ -9,6 +10,7 @@ import (
 	"mqfs/engine/internal/queuetable"
 	"mqfs/engine/internal/segment"
 	"mqfs/engine/internal/storedir"
+	"mqfs/internal/brokerjson"
 	"mqfs/layout"
 )
 
@@ -80,6 +82,8 @@ func (inv *Inventory) Derivation(running bool) (Derivation, error) {
 	switch {
 	case inv.Layout.BatchQueues != "" || inv.Layout.RocksQueues != "" && len(inv.QueueDirs) == 0:
 		return Derivation{Why: "the store uses " + inv.Layout.describe()}, nil
+	case inv.Layout.RocksQueues != "" && inv.lightQueuesElsewhere():
+		return Derivation{Why: "the store uses " + inv.Layout.describe() + " for its light queues", Optional: true}, nil
 	case inv.Layout.RocksQueues != "":
 		if behind, err := inv.queuesLeftBehind(running); !behind {
 			return Derivation{}, err
@@ -91,6 +95,16 @@ func (inv *Inventory) Derivation(running bool) (Derivation, error) {
 		}
 	}
 	return Derivation{}, nil
+}
+
+// lightQueuesElsewhere reports whether a broker has light queues turned on, and no files for any. It can keep just those in RocksDB.
+func (inv *Inventory) lightQueuesElsewhere() bool {
+	for name := range inv.QueueDirs {
+		if strings.HasPrefix(name, layout.LightQueuePrefix) {
+			return false
+		}
+	}
+	return !inv.files.Lacks(inv.files.Path(storedir.ConfigDir, brokerjson.LightOffsetsFile))
 }
 
 // queuesLeftBehind tells the plain queues of a broker that has moved to RocksDB from those of one that writes both kinds.
