@@ -205,6 +205,57 @@ func TestDerivedQueuesOfADeletedTopicStayAway(t *testing.T) {
 	b.expect(b.open())
 }
 
+func TestDerivedQueuesWaitForAListThatLags(t *testing.T) {
+	b := newOtherBroker(t)
+	b.replace("config/topics.json", `{"topicConfigTable":{}}`)
+	b.sendMany(5)
+	s := b.open()
+	b.replace("config/topics.json", `{"topicConfigTable":{"a":{}}}`)
+	must(t, s.Refresh())
+	b.expectBounds(s, qa, 0, b.next[qa])
+}
+
+func TestDerivedQueuesTellOfAnOffsetThatDoesNotFollowOn(t *testing.T) {
+	for _, c := range []struct {
+		message int
+		at      layout.LogOffset // within its record
+		value   byte
+		note    string
+	}{{9, 22, 1, "does not follow"}, {8, 27, 0, "starts again from offset 0"}} {
+		b := newOtherBroker(t)
+		for range 10 {
+			b.send(qa, 0)
+		}
+		b.write(b.queues[qa][c.message].At+c.at, []byte{c.value})
+		if report := parttest.Get(Check(t.Context(), otherDir, b.options())); report.Sound() || !strings.Contains(fmt.Sprint(report.Notes), c.note) {
+			t.Errorf("%+v: check finds %+v", c, report)
+		}
+	}
+}
+
+func TestDerivedQueuesForgetDamageThatExpires(t *testing.T) {
+	b := newOtherBroker(t)
+	b.sendMany(90)
+	b.write(otherSegment, make([]byte, otherSegment))
+	s := b.open()
+	for range 2 {
+		b.expire()
+	}
+	must(t, s.Refresh())
+	b.expect(s)
+}
+
+func TestRemovedCacheIsNotShared(t *testing.T) {
+	b := newOtherBroker(t)
+	b.sendMany(10)
+	s := b.open()
+	must(t, vfs.RemoveAll(b.fs, otherCache))
+	b.expect(b.open())
+	must(t, s.Refresh())
+	b.expect(s)
+	parttest.Equal(t, "caches", len(parttest.Get(b.fs.ReadDir(otherCache))), 2)
+}
+
 func TestDerivedQueuesOutliveADamagedCache(t *testing.T) {
 	for _, name := range []string{"state", "consumequeue/a/0/" + layout.FileName(0), "index", "mqfs"} {
 		b := newOtherBroker(t)

@@ -49,7 +49,9 @@ func (r *readOnly) load(traffic *backend.Traffic, o follower.Options) (err error
 
 // loaded returns the store for verifying, which is sound only until the follower's first step.
 func (r *readOnly) loaded() verify.Store {
-	return verify.Store{Files: r.files, State: r.table.Unlocked(), Inventory: r.follower.Inventory(), Derived: r.follower.Derived()}
+	s := verify.Store{Files: r.files, State: r.table.Unlocked(), Inventory: r.follower.Inventory()}
+	s.Derived, s.Misplaced = r.follower.Derived()
+	return s
 }
 
 func (r *readOnly) writer() (*writer, error) { return nil, r.refusal }

@@ -37,11 +37,11 @@ func benchDerive(b *testing.B, r *rocketMQ, messages int, without string) {
 		start := time.Now()
 		s.mount("mnt")
 		took := time.Since(start)
+		peakKiB = max(peakKiB, number(r, s.bash(`awk '/^VmHWM/ { printf "%d", $2 }' "/proc/$1/status"`, fmt.Sprint(s.worker("mnt")))))
 		if held := s.bash(`awk '!/^#/ { n += $4 } END { print n }' mnt/topics/*/status; wc -l < mnt/keys/order-7`); held != fmt.Sprint(messages, "\n1\n") {
 			b.Fatalf("the store shows %s messages of %d", held, messages)
 		}
 		logBytes = number(r, strings.TrimSpace(s.bash(`sed -n 's/^log: .* to //p' mnt/status`)))
-		peakKiB = max(peakKiB, number(r, s.bash(`awk '/^VmHWM/ { printf "%d", $2 }' "/proc/$1/status"`, fmt.Sprint(s.worker("mnt")))))
 		s.unmount("mnt")
 		return took
 	}

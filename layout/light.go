@@ -16,11 +16,11 @@ const (
 	propLightOffsets = "INNER_MULTI_QUEUE_OFFSET"
 )
 
-// LightQueues yields each light queue that a broker puts the record in, with its offset there.
+// LightQueues yields each light queue that the record names, with its offset there.
 func (r Record) LightQueues() iter.Seq2[string, QueueOffset] {
 	return func(yield func(string, QueueOffset) bool) {
 		p := r.Properties()
-		if !bytes.Contains(p, []byte(propLightOffsets)) || !r.SysFlag().Queued() || waitingCopy(string(r.Topic())) {
+		if !bytes.Contains(p, []byte(propLightOffsets)) || !r.SysFlag().Queued() {
 			return
 		}
 		names, numbers := strings.Split(string(p.Get(propLightQueues)), ","), strings.Split(string(p.Get(propLightOffsets)), ",")
@@ -44,13 +44,15 @@ func (r Record) LightOffset(queue string) (QueueOffset, bool) {
 	return 0, false
 }
 
-// InLightQueue reports whether a light queue lists the record.
+// InLightQueue reports whether a light queue lists the record, and not just its original.
 func (r Record) InLightQueue(queue string) bool {
 	_, in := r.LightOffset(queue)
-	return in
+	return in && !r.WaitingCopy()
 }
 
-// waitingCopy reports whether a topic holds a broker's copies of messages, which only repeat the offsets of the original.
-func waitingCopy(topic string) bool {
+// WaitingCopy reports whether the record is a broker's copy of a message, for a retry or a delay.
+// Before version 5.1 that gets its own place in the light queues. Later, it only repeats the offsets of the original.
+func (r Record) WaitingCopy() bool {
+	topic := string(r.Topic())
 	return topic == ScheduleTopic || strings.HasPrefix(topic, "%RETRY%") || strings.HasPrefix(topic, "rmq_sys_")
 }

@@ -10,6 +10,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
+	"slices"
+	"sort"
 	"time"
 
 	"mqfs/engine/internal/consumequeue"
@@ -28,10 +31,11 @@ const (
 
 // Cache is the queues of one store. The caller serialises all calls, but may read the files at any time.
 type Cache struct {
-	store   *storedir.Files
-	own     *storedir.Files // the cache's; nil if it only counts
-	lock    io.Closer
-	commits *dledger.Commits
+	store     *storedir.Files
+	own       *storedir.Files // the cache's; nil if it only counts
+	lock      io.Closer
+	lockInode uint64
+	commits   *dledger.Commits
 
 	state
 	loaded  bool // state and the files agree, but for what is pending
@@ -47,6 +51,8 @@ type Queue struct {
 	Batched bool
 	// Deleted means that its topic seems to have been deleted since its last message. A message that follows on clears it.
 	Deleted bool
+	// Listed means that the broker has been seen to list its topic.
+	Listed bool
 
 	entries *consumequeue.Queue
 	pending []byte // the newest entries, which the files still lack
@@ -62,10 +68,11 @@ func Open(store *storedir.Files, root string) (*Cache, error) {
 	if err != nil {
 		return nil, errors.Join(err, lock.Close())
 	}
+	locked, _ := store.FS.Stat(dir.Path(storedir.LockFile)) // after an error the cache counts as removed
 	settings := storedir.DefaultSettings()
 	settings.IndexSlots, settings.IndexEntries = indexSlots, indexEntries
 	c := Counting(store)
-	c.own, c.lock = storedir.Open(dir, settings, store.FS), lock
+	c.own, c.lock, c.lockInode = storedir.Open(dir, settings, store.FS), lock, locked.Inode
 	return c, nil
 }
 
@@ -81,11 +88,26 @@ func explain(dir string, err error) error {
 // Files returns the directory whose queue files hold the entries, and whose Index holds the keys. It is nil if the cache only counts.
 func (c *Cache) Files() *storedir.Files { return c.own }
 
-// Delete marks a queue as deleted, so that its messages do not show in a later topic of that name.
-func (c *Cache) Delete(q *Queue) {
-	if !q.Deleted {
-		q.Deleted, c.savedAt = true, -1
+// Mark sets a flag of one of the queues, to be saved with them.
+func (c *Cache) Mark(flag *bool) {
+	if !*flag {
+		*flag, c.savedAt = true, -1
 	}
+}
+
+// Removed reports whether somebody has removed the cache. Another mount may have made a new one in its place.
+func (c *Cache) Removed() bool {
+	if c.own == nil {
+		return false
+	}
+	info, err := c.own.FS.Stat(c.own.Path(storedir.LockFile))
+	return err != nil || info.Inode != c.lockInode
+}
+
+// Abandon lets go of a cache that has been removed. Reads that are under way may go on.
+func (c *Cache) Abandon() {
+	c.reopen()
+	_ = c.lock.Close() // it guards nothing now
 }
 
 // Close saves the cache, and lets another mount have it.
@@ -94,7 +116,7 @@ func (c *Cache) Close() error {
 		return nil
 	}
 	var err error
-	if c.loaded {
+	if c.loaded && !c.Removed() {
 		err = c.save()
 	}
 	c.own.Close()
@@ -122,13 +144,15 @@ func (c *Cache) trim(start layout.LogOffset) (err error) {
 	if start == c.Start {
 		return nil
 	}
+	expired := func(at layout.LogOffset) bool { return at < start }
+	c.Damage, c.Misplaced = slices.DeleteFunc(c.Damage, expired), slices.DeleteFunc(c.Misplaced, expired)
+	maps.DeleteFunc(c.Remade, func(_ string, at layout.LogOffset) bool { return expired(at) })
 	for _, queues := range c.Topics {
 		for _, q := range queues {
 			if q.Empty() || q.Head >= start {
 				continue
 			}
-			v := queuetable.View{Queue: queuetable.Queue{Entries: q.entries, Position: q.Position}}
-			if q.First, err = v.FirstFrom(start); err != nil {
+			if q.First, err = q.firstFrom(start, len(c.Damage) > 0); err != nil {
 				return err
 			}
 			if q.Head = start; q.First > 0 { // the last entry stays, as the next start checks it
@@ -140,6 +164,29 @@ func (c *Cache) trim(start layout.LogOffset) (err error) {
 	}
 	c.Start, c.savedAt = start, -1
 	return c.own.Index.RemoveBefore(start)
+}
+
+// firstFrom returns the first offset whose record lies at or after start. The messages of a damaged
+// stretch have no entries. They go with the next that has one, and stay only if the log still has damage.
+func (q *Queue) firstFrom(start layout.LogOffset, damaged bool) (first layout.QueueOffset, err error) {
+	v := queuetable.View{Queue: queuetable.Queue{Entries: q.entries}}
+	nextValid := func(from layout.QueueOffset) (layout.QueueOffset, layout.Entry) {
+		for cursor := (queuetable.Cursor{View: &v, At: from}); cursor.At < q.Next && err == nil; {
+			var e layout.Entry
+			if e, err = cursor.Next(); e.Valid() {
+				return cursor.At - 1, e
+			}
+		}
+		return q.Next, q.Last
+	}
+	first = q.First + layout.QueueOffset(sort.Search(int(q.Next-q.First), func(i int) bool {
+		_, e := nextValid(q.First + layout.QueueOffset(i))
+		return e.LogOffset >= start
+	}))
+	if !damaged {
+		first, _ = nextValid(first)
+	}
+	return first, err
 }
 
 // Index returns the keys that the broker's Index lacks, or nil.

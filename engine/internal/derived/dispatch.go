@@ -15,7 +15,7 @@ type pending struct {
 	err     error // of a write that could not wait
 }
 
-func (p *pending) full() bool { return p.entries >= 256<<10 || len(p.keys) >= 64<<10 }
+func (p *pending) full() bool { return p.entries >= 768<<10 || len(p.keys) >= 64<<10 }
 
 // add takes in a record.
 func (c *Cache) add(r layout.Record, indexed layout.LogOffset) {
@@ -31,11 +31,19 @@ func (c *Cache) add(r layout.Record, indexed layout.LogOffset) {
 	if !r.SysFlag().Queued() {
 		return
 	}
-	if q := c.queueOf(r); q != nil && c.enqueue(c.Topics[string(r.Topic())], q, r.QueueOffset(), r, p.scratch) {
+	q := c.queueOf(r)
+	if q != nil && r.QueueOffset() == 0 && !q.Empty() && !q.Deleted {
+		c.remake(string(r.Topic()), q.Last.LogOffset, r.LogOffset())
+	}
+	if q != nil && c.enqueue(q, r.QueueOffset(), r, p.scratch) {
 		q.Batched = q.Batched || r.SysFlag().Batch()
+	} else if len(c.Misplaced) < maxDamage && !r.Placeholder() {
+		c.Misplaced = append(c.Misplaced, r.LogOffset())
 	}
 	for name, offset := range r.LightQueues() {
-		c.enqueue(nil, c.queue(name, 0), offset, r, p.scratch[:1])
+		if q := c.queue(name, 0); !q.Repeats(r, offset) {
+			c.enqueue(q, offset, r, p.scratch[:1])
+		}
 	}
 }
 
@@ -53,8 +61,8 @@ func (c *Cache) queueOf(r layout.Record) *Queue {
 	return c.queue(string(r.Topic()), id)
 }
 
-// enqueue puts a record's entries at an offset of a queue, which is one of topic, unless they cannot lie there.
-func (c *Cache) enqueue(topic []*Queue, q *Queue, offset layout.QueueOffset, r layout.Record, entries []layout.Entry) bool {
+// enqueue puts a record's entries at an offset of a queue, unless they cannot lie there.
+func (c *Cache) enqueue(q *Queue, offset layout.QueueOffset, r layout.Record, entries []layout.Entry) bool {
 	if offset != q.Next {
 		c.write(q) // its pending entries have to be consecutive
 		at := q.Position
@@ -63,9 +71,6 @@ func (c *Cache) enqueue(topic []*Queue, q *Queue, offset layout.QueueOffset, r l
 		}
 		if !at.Reach(offset, r.LogOffset(), c.Start, 0) {
 			return false
-		}
-		if offset == 0 && !q.Empty() && !q.Deleted {
-			markDeleted(topic, q.Last.LogOffset)
 		}
 		q.Position = at
 	}
@@ -81,10 +86,11 @@ func (c *Cache) enqueue(topic []*Queue, q *Queue, offset layout.QueueOffset, r l
 	return true
 }
 
-// markDeleted is for a topic of which one queue has started again from offset 0. A broker leaves no other sign in its log
+// remake is for a topic of which one queue has started again from offset 0. A broker leaves no other sign in its log
 // that it has deleted a topic. That queue's last message is from before then, so any queue that began earlier is too.
-func markDeleted(topic []*Queue, last layout.LogOffset) {
-	for _, q := range topic {
+func (c *Cache) remake(topic string, last, at layout.LogOffset) {
+	c.Remade[topic] = at
+	for _, q := range c.Topics[topic] {
 		q.Deleted = q.Deleted || q.Head <= last
 	}
 }

@@ -27,7 +27,7 @@ type Pass struct {
 // Resume brings the cache up to the end of a log that starts at start. It begins anew if the cache does not fit that log.
 func (c *Cache) Resume(start layout.LogOffset, p Pass) error {
 	return c.guarded(func() (err error) {
-		fits := c.loaded && c.intact()
+		fits := c.loaded
 		if !fits {
 			fits, err = c.load()
 		}
@@ -51,15 +51,12 @@ func (c *Cache) Resume(start layout.LogOffset, p Pass) error {
 	})
 }
 
-// intact reports whether nobody has removed the cache since it was last saved.
-func (c *Cache) intact() bool { return c.own == nil || !c.own.Lacks(c.own.Path(stateFile)) }
-
 // ErrStale asks for a call of Resume.
 var ErrStale = errors.New("the derived queues have to be loaded again")
 
 // Advance takes in the records up to an offset, which the caller has found to be sound.
 func (c *Cache) Advance(to layout.LogOffset, indexed layout.LogOffset) error {
-	if !c.loaded || !c.intact() {
+	if !c.loaded || c.Removed() {
 		return ErrStale
 	}
 	return c.guarded(func() error {

@@ -28,14 +28,20 @@ type state struct {
 	Last            layout.Entry // the newest record
 	LastStored      int64
 	Topics          map[string][]*Queue
-	// Damage is where the log was passed over, up to maxDamage places.
-	Damage []layout.LogOffset
+	// Damage is where the log was passed over, and Misplaced the sound records that fit no queue. Each lists up to maxDamage places.
+	Damage, Misplaced []layout.LogOffset
+	// Remade is where each topic last started again from offset 0.
+	Remade map[string]layout.LogOffset
 
 	IndexOff   bool
 	IndexFiles []keyindex.File
 }
 
 const maxDamage = 1000
+
+func emptyState(start layout.LogOffset) state {
+	return state{Start: start, Position: start, Topics: map[string][]*Queue{}, Remade: map[string]layout.LogOffset{}}
+}
 
 // save makes the cache durable as far as it has got.
 func (c *Cache) save() error {
@@ -68,7 +74,7 @@ func (c *Cache) load() (ok bool, err error) {
 	if err != nil || n < len(magic) || !bytes.HasPrefix(b, []byte(magic)) || binary.BigEndian.Uint32(b[n:]) != crc32.ChecksumIEEE(b[:n]) {
 		return false, storedir.IgnoreMissing(err)
 	}
-	c.state, c.pending = state{Topics: map[string][]*Queue{}}, pending{}
+	c.state, c.pending = emptyState(0), pending{}
 	if err := gob.NewDecoder(bytes.NewReader(b[len(magic):n])).Decode(&c.state); err != nil {
 		return false, err
 	}
@@ -105,7 +111,7 @@ func (c *Cache) fits(start layout.LogOffset) (bool, error) {
 		return false, nil
 	}
 	for _, at := range c.Damage {
-		if _, _, err := c.store.RecordAt(at); at < start || !commitlog.IsFault(err) {
+		if _, _, err := c.store.RecordAt(at); at >= start && !commitlog.IsFault(err) {
 			return false, nil
 		}
 	}
@@ -115,16 +121,14 @@ func (c *Cache) fits(start layout.LogOffset) (bool, error) {
 
 // reset empties the cache.
 func (c *Cache) reset(start layout.LogOffset) error {
-	c.state = state{Start: start, Position: start, Topics: map[string][]*Queue{}, IndexOff: c.store.Index == nil}
+	c.state = emptyState(start)
+	c.IndexOff = c.store.Index == nil
 	c.pending, c.savedAt = pending{}, -1
 	if c.own == nil {
 		return nil
 	}
 	c.reopen()
 	// The state goes first and durably, so that a crash cannot leave it beside other files.
-	if err := vfs.MkdirAll(c.own.FS, c.own.Root); err != nil {
-		return err
-	}
 	if err := vfs.ReplaceFile(c.own.FS, c.own.Path(stateFile), nil); err != nil {
 		return err
 	}

@@ -3,6 +3,9 @@ package follower
 import (
 	"cmp"
 	"errors"
+	"fmt"
+	"maps"
+	"slices"
 	"strings"
 
 	"mqfs/backend"
@@ -31,6 +34,10 @@ type deriver struct {
 
 // open returns the cache, or nil if there can be none and the store can do without.
 func (d *deriver) open(need inventory.Derivation) (_ *derived.Cache, err error) {
+	if d.cache != nil && d.cache.Removed() {
+		d.cache.Abandon()
+		d.cache = nil
+	}
 	switch {
 	case d.cache != nil:
 		return d.cache, nil
@@ -64,14 +71,15 @@ func (d *deriver) close() error {
 
 // derive brings the cache up to the log's end, if the store needs one. That can take long, so it leaves a new inventory.
 func (t *tailer) derive(d *deriver, running bool) (err error) {
-	const short = 16 << 20 // a pass after which the inventory is still fresh
+	// Each pass takes in what was written during the last. The follower does the rest, as a busy broker leaves some every time.
+	const short, maxPasses = 16 << 20, 3
 	if t.derivation, err = t.inv.Derivation(running); t.derivation.Why == "" || err != nil {
 		return err
 	}
 	if t.cache, err = d.open(t.derivation); t.cache == nil {
 		return err
 	}
-	for {
+	for passes := 1; ; passes++ {
 		start, before := t.inv.Start(), t.cache.Position
 		total := t.writtenBytes()
 		pass := derived.Pass{Progress: func(at layout.LogOffset) error { return d.Progress(min(int64(at-start), total-1), total) }}
@@ -83,7 +91,7 @@ func (t *tailer) derive(d *deriver, running bool) (err error) {
 		if err := cmp.Or(t.cache.Resume(start, pass), d.Progress(total, total)); err != nil {
 			return err
 		}
-		if err := t.survey(); err != nil || t.cache.Position-before < short && t.inv.Start() == start {
+		if err := t.survey(); err != nil || (t.cache.Position-before < short || passes >= maxPasses) && t.inv.Start() == start {
 			return err
 		}
 	}
@@ -117,10 +125,16 @@ func (t *tailer) adoptDerived(crashed bool) (err error) {
 			} else if !strings.HasPrefix(name, layout.LightQueuePrefix) { // those are never listed
 				deletedAt = max(deletedAt, listedUpTo)
 			}
-			if from.Next > 0 && from.Last.LogOffset < deletedAt {
-				t.cache.Delete(from)
+			if !t.rows[name].Deleted() || !t.earlierRows[name].Deleted() {
+				t.cache.Mark(&from.Listed)
 			}
-			if from.Next == 0 || from.Deleted {
+			gone := from.Next > 0 && from.Last.LogOffset < deletedAt
+			if gone && (from.Listed || deletedAt != listedUpTo) {
+				t.cache.Mark(&from.Deleted)
+			} else if gone && !from.Deleted {
+				t.skipped[name] = true // a replica's list lags, so it may yet come to have the topic
+			}
+			if from.Next == 0 || from.Deleted || gone {
 				continue
 			} else if topic == nil {
 				topic = t.addUnlisted(name)
@@ -130,12 +144,27 @@ func (t *tailer) adoptDerived(crashed bool) (err error) {
 		}
 	}
 	t.state.End, t.state.LastStored, t.state.DerivedKeys = t.cache.Position, t.cache.LastStored, t.cache.Index()
-	t.last = t.cache.Last
-	for _, at := range t.cache.Damage[:min(len(t.cache.Damage), 3)] {
-		t.files.Note("the log is damaged or missing at byte %d of %s, so queues may lack the messages that were there",
-			at-t.files.Log.Base(at), t.files.Relative(t.files.Log.Path(at)))
-	}
+	t.last, t.earlierRows = t.cache.Last, nil
+	t.noteDerived()
 	return nil
+}
+
+// noteDerived tells of the places where the log does not give whole queues.
+func (t *tailer) noteDerived() {
+	const few = 3
+	place := func(at layout.LogOffset) string {
+		return fmt.Sprintf("byte %d of %s", at-t.files.Log.Base(at), t.files.Relative(t.files.Log.Path(at)))
+	}
+	for _, at := range t.cache.Damage[:min(len(t.cache.Damage), few)] {
+		t.files.Note("the log is damaged or missing at %s, so queues may lack the messages that were there", place(at))
+	}
+	for _, at := range t.cache.Misplaced[:min(len(t.cache.Misplaced), few)] {
+		t.files.Note("the record at %s does not follow from its queue's earlier ones, so it does not show", place(at))
+	}
+	topics := slices.Sorted(maps.Keys(t.cache.Remade))
+	for _, name := range topics[:min(len(topics), few)] {
+		t.files.Note("the topic %s starts again from offset 0 at %s, so its earlier messages count as deleted", name, place(t.cache.Remade[name]))
+	}
 }
 
 // advanceCache has the cache take in what the table has, and returns the offset before which it or the Index has every key.

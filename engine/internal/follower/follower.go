@@ -9,6 +9,7 @@ package follower
 
 import (
 	"errors"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -17,6 +18,7 @@ import (
 	"mqfs/engine/internal/inventory"
 	"mqfs/engine/internal/queuetable"
 	"mqfs/engine/internal/storedir"
+	"mqfs/layout"
 )
 
 // checkEvery is how often a step looks at more than the log's end and two small files.
@@ -63,11 +65,14 @@ func (f *Follower) Close() error {
 	return f.deriver.close()
 }
 
-// Derived reports whether the queues come from the log, and not from the store's own files.
-func (f *Follower) Derived() bool {
+// Derived reports whether the queues come from the log, and if so which sound records fit none of them.
+func (f *Follower) Derived() (derived bool, misplaced []layout.LogOffset) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	return f.tailer.cache != nil
+	if f.tailer.cache == nil {
+		return false, nil
+	}
+	return true, slices.Clone(f.tailer.cache.Misplaced)
 }
 
 // Inventory returns the latest inventory of the store.
@@ -118,6 +123,7 @@ func (f *Follower) load() error {
 	}
 	next, err := load(f.files, f.tailer, &f.deriver)
 	if err != nil {
+		f.checked = time.Now().Add(4 * time.Since(f.checked)) // a load that keeps failing, as on a full disk, must not take a whole core
 		return err
 	}
 	endEpochs(f.files.Memo, f.table.Unlocked(), next.state)

@@ -17,7 +17,7 @@ import (
 // of the queues, so it costs as much as the queues, however long the log is.
 func load(files *storedir.Files, previous *tailer, d *deriver) (*tailer, error) {
 	t := &tailer{
-		files: files, table: queuetable.New(), inv: previous.inv, skipped: map[string]bool{}, stuckAt: -1,
+		files: files, table: queuetable.New(), inv: previous.inv, earlierRows: previous.rows, skipped: map[string]bool{}, stuckAt: -1,
 		commits: dledger.NewCommits(files), buffer: buffer{queues: map[*queuetable.Queue]bool{}},
 	}
 	t.state = t.table.Unlocked()

@@ -21,12 +21,13 @@ type tailer struct {
 	state  *queuetable.State // of table; only the tailer changes it, so it reads without the lock
 	loaded bool              // the table is whole, and readers use it
 
-	inv       *inventory.Inventory
-	stamps    storedir.Stamps // of the catalog and topics.json, from just before inv
-	rows      map[string]catalog.Topic
-	deleted   queuetable.Deleted
-	skipped   map[string]bool // deleted topics whose records have been passed over
-	brokerRan bool            // a broker has been seen to hold the lock
+	inv         *inventory.Inventory
+	stamps      storedir.Stamps // of the catalog and topics.json, from just before inv
+	rows        map[string]catalog.Topic
+	earlierRows map[string]catalog.Topic // the last tailer's, during a load
+	deleted     queuetable.Deleted
+	skipped     map[string]bool // deleted topics whose records have been passed over
+	brokerRan   bool            // a broker has been seen to hold the lock
 
 	derivation inventory.Derivation
 	cache      *derived.Cache // nil if the store's own queue files are read
@@ -182,7 +183,8 @@ func (t *tailer) apply(r layout.Record) error {
 		if verdict == queuetable.Owned {
 			if r.SysFlag().Queued() {
 				topic.Grow(int(r.QueueID()) + 1)
-				inOrder = t.enqueue(topic.Queues[r.QueueID()], r.QueueOffset(), r, t.entries)
+				q := topic.Queues[r.QueueID()]
+				inOrder, q.Batched = t.enqueue(q, r.QueueOffset(), r, t.entries), q.Batched || r.SysFlag().Batch()
 			}
 			if s.NoIndex == nil {
 				s.Unindexed = t.files.AppendInnerKeys(t.files.AppendKeys(s.Unindexed, r), r)
@@ -213,7 +215,6 @@ func (t *tailer) enqueue(q *queuetable.Queue, offset layout.QueueOffset, r layou
 		t.buffer.add(q, e)
 		q.Add(e, r.Stored(), 0)
 	}
-	q.Batched = q.Batched || r.SysFlag().Batch()
 	return true
 }
 
@@ -225,10 +226,11 @@ func (t *tailer) enqueueLight(r layout.Record) (inOrder bool) {
 	inOrder = true
 	for name, offset := range r.LightQueues() {
 		topic := t.state.Topics[name]
-		if topic == nil && r.LogOffset() >= t.dispatched && (offset == 0 || len(t.inv.QueueDirs) == 0) {
+		noFiles := t.cache != nil || len(t.inv.QueueDirs) == 0 // which would tell of earlier messages
+		if topic == nil && r.LogOffset() >= t.dispatched && (offset == 0 || noFiles) && !r.WaitingCopy() {
 			topic = t.addUnlisted(name)
 		}
-		if topic != nil {
+		if topic != nil && !topic.Queues[0].Repeats(r, offset) {
 			inOrder = t.enqueue(topic.Queues[0], offset, r, t.entries[:1]) && inOrder
 		}
 	}

@@ -2,11 +2,13 @@ package follower
 
 import (
 	"cmp"
+	"strings"
 
 	"mqfs/engine/internal/catalog"
 	"mqfs/engine/internal/inventory"
 	"mqfs/engine/internal/queuetable"
 	"mqfs/engine/internal/storedir"
+	"mqfs/layout"
 )
 
 func stampTopics(dir *storedir.Dir) storedir.Stamps {
@@ -52,6 +54,11 @@ func (t *tailer) onlyGrew(inv *inventory.Inventory, rows map[string]catalog.Topi
 			return false
 		}
 	}
+	for name := range inv.QueueDirs {
+		if t.inv.QueueDirs[name] == 0 && t.passedLightQueue(name) {
+			return false
+		}
+	}
 	for name := range t.skipped {
 		if !rows[name].Deleted() {
 			return false
@@ -61,6 +68,16 @@ func (t *tailer) onlyGrew(inv *inventory.Inventory, rows map[string]catalog.Topi
 	firstFiles := len(t.inv.QueueDirs) == 0 && len(inv.QueueDirs) > 0 || len(t.inv.Segments) == 0 && len(inv.Segments) > 0
 	newLayout := t.cache == nil && inv.Layout != t.inv.Layout
 	return !newLayout && inv.Start() == t.inv.Start() && !inv.Catalog.HasNewDeletions(t.inv.Catalog) && !firstFiles
+}
+
+// passedLightQueue reports whether a light queue's files list records that were read before the table had that queue.
+// That happens to one that is made during a load.
+func (t *tailer) passedLightQueue(name string) bool {
+	if t.cache != nil || t.state.Topics[name] != nil || !strings.HasPrefix(name, layout.LightQueuePrefix) {
+		return false
+	}
+	p, err := queuetable.NewTopic(t.files, name, 0, 0, 1).Queues[0].Measure(t.state.Start)
+	return err != nil || !p.Empty() && p.Head < t.state.End
 }
 
 // adopt makes an inventory the current one, and adds its topics to the table.

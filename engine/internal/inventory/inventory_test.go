@@ -21,9 +21,9 @@ func TestIdentify(t *testing.T) {
 		foreign, fresh bool
 		err            error
 	}{
-		"lost+found":     {fresh: true},
-		"consumequeue":   {foreign: true},
-		"photos":         {err: backend.ErrNotStore},
+		"lost+found":   {fresh: true},
+		"consumequeue": {foreign: true},
+		"photos":       {err: backend.ErrNotStore},
 	} {
 		disk := memfs.New()
 		parttest.Must(t, vfs.MkdirAll(disk, "/store/"+name))

@@ -151,6 +151,11 @@ func (p *Position) Reach(offset layout.QueueOffset, record, start, since layout.
 	return true
 }
 
+// Repeats reports whether a record that claims an offset in this light queue is only a copy of the one that has it.
+func (p *Position) Repeats(r layout.Record, offset layout.QueueOffset) bool {
+	return (offset != p.Next || offset == 0) && r.WaitingCopy()
+}
+
 // Trim is the deletion of a queue's messages before First.
 type Trim struct {
 	Queue     *Queue

@@ -115,12 +115,25 @@ func (r *Reader) ReadPart(ctx context.Context, record layout.LogOffset, from int
 	return err
 }
 
+// inLightQueue reports whether a light queue lists a record, which it does even once the record's own topic is deleted.
+func (r *Reader) inLightQueue(record layout.Record) bool {
+	if record.Size() == 0 {
+		return false
+	}
+	for name, offset := range record.LightQueues() {
+		if v, err := r.table.View(backend.Queue{Topic: name}, 0); err == nil && v.First <= offset && offset < v.Next && record.LogOffset() >= v.Head {
+			return true
+		}
+	}
+	return false
+}
+
 // Live implements backend.Records.
 func (r *Reader) Live(_ context.Context, records []layout.LogOffset) (int, error) {
 	b := backend.Batch{SkipBodies: true}
 	for n, at := range records {
 		b.Reset()
-		if _, ok, err := r.fetch(layout.ID{Offset: at}, &b); !ok {
+		if record, ok, err := r.fetch(layout.ID{Offset: at}, &b); !ok && (err != nil || !r.inLightQueue(record)) {
 			return n, err
 		}
 	}

@@ -33,8 +33,9 @@ type Store struct {
 	Files     *storedir.Files
 	State     *queuetable.State
 	Inventory *inventory.Inventory
-	// Derived means that the table's queues come from the log.
-	Derived bool
+	// Derived means that the table's queues come from the log. Misplaced are then the sound records that fit none, in order.
+	Derived   bool
+	Misplaced []layout.LogOffset
 }
 
 // Findings is told what Check finds.
@@ -202,7 +203,10 @@ func (c *checker) checkLog(ctx context.Context) error {
 }
 
 func (c *checker) checkRecord(r layout.Record) error {
-	if !c.State.Holds(r) {
+	if _, misplaced := slices.BinarySearch(c.Misplaced, r.LogOffset()); misplaced {
+		c.found.Damage(c.Files.Damage(r.LogOffset(), queuetable.ErrOutOfOrder))
+		return nil
+	} else if !c.State.Holds(r) {
 		return nil
 	}
 	if r.SysFlag().Queued() {

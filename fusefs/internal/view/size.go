@@ -140,7 +140,7 @@ type measurer struct {
 
 func (m *measurer) size(r Rendering, item *backend.Item) (size int64, err error) {
 	switch {
-	case r.form == 0 || compressed(item):
+	case r.form == 0 || compressed(item) || item.Holder != nil || item.Shift != 0:
 		m.text, err = r.render(m.text[:0], item)
 		return int64(len(m.text)), err
 	case r.form == render.Lines:
