@@ -49,7 +49,7 @@ func openWriter(p openPlan, table *queuetable.Table, traffic *backend.Traffic, r
 		guard.Reserve.ReleaseIfFull(err)
 	}
 	if err == nil {
-		err = storedir.IgnoreShortage(guard.Reserve.Fill())
+		err = vfs.IgnoreShortage(guard.Reserve.Fill())
 	}
 	if err != nil {
 		return nil, nil, errors.Join(p.dir.ExplainFull(err), w.release())
@@ -136,12 +136,12 @@ func (w *writer) recover(p openPlan, inv *inventory.Inventory, rebuild bool) (*r
 		return nil, err
 	}
 	w.topics.Start(inv.Listed)
-	if err := w.deleter.Ledger.Start(inv.Catalog, inv.BrokerWroteLast()); storedir.IgnoreShortage(err) != nil {
+	if err := w.deleter.Ledger.Start(inv.Catalog, inv.BrokerWroteLast()); vfs.IgnoreShortage(err) != nil {
 		return nil, err
 	}
 	if w.offsets, err = offsets.Open(p.dir, w.table, w.guard); err != nil {
 		return nil, err
 	}
 	w.opened = append(w.opened, w.offsets)
-	return damage, errors.Join(storedir.IgnoreShortage(w.checkpointer.Take()), storedir.IgnoreShortage(w.export()))
+	return damage, errors.Join(vfs.IgnoreShortage(w.checkpointer.Take()), storedir.IgnoreShortage(w.export()))
 }

@@ -6,7 +6,7 @@ import (
 	"errors"
 
 	"mqfs/backend"
-	"mqfs/engine/internal/storedir"
+	"mqfs/internal/vfs"
 )
 
 // write makes a change, unless the store is read-only.
@@ -90,7 +90,7 @@ func (s *Store) EnsureTopic(_ context.Context, name string, queues int) error {
 func (s *Store) DeleteTopic(_ context.Context, name string) error {
 	return s.write(func(w *writer) error {
 		return w.deleter.DeleteTopic(name, func() error {
-			return errors.Join(w.topics.Delete(name), storedir.IgnoreShortage(w.offsets.ForgetTopic(name)))
+			return errors.Join(w.topics.Delete(name), vfs.IgnoreShortage(w.offsets.ForgetTopic(name)))
 		})
 	})
 }

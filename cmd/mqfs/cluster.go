@@ -39,7 +39,7 @@ func (c *config) addClusterFlags() {
 		return err
 	})
 	c.addFlag("state", "keep a writable cluster mount's drafts and acknowledgements in `DIR`", parse.Into(&k.StateDir, parse.Path))
-	c.addFlag("cluster", "make topics in the cluster `NAME`, if the name servers know several",
+	c.addFlag("cluster", "keep groups, and changes to topics, to the cluster `NAME`, if the name servers know several",
 		parse.Into(&k.Cluster, func(text string) (string, error) { return strings.TrimSpace(text), nil }))
 	c.addFlag("timeout", "give up on a server after `AGE` (default 5s)", parse.Into(&k.Timeout, parse.PositiveAge))
 	c.addFlag("credentials", "sign requests with the accessKey and secretKey in `FILE` (default $"+secrets.AccessKeyEnv+" and $"+secrets.SecretKeyEnv+")",

@@ -19,6 +19,14 @@ func IsOutOfDescriptors(err error) bool {
 // A sync that lacked space may not be tried again, as the kernel may have dropped its pages.
 func IsShortage(err error) bool { return IsFull(err) || IsOutOfDescriptors(err) }
 
+// IgnoreShortage drops the error of a step that can wait for space, or for a descriptor.
+func IgnoreShortage(err error) error {
+	if IsShortage(err) {
+		return nil
+	}
+	return err
+}
+
 // DescriptorShare returns how many files a cache may keep open: the process's limit divided by parts, from 1 to most.
 func DescriptorShare(parts, most int) int {
 	var limit syscall.Rlimit

@@ -2,7 +2,7 @@ package appender
 
 import (
 	"mqfs/engine/internal/queuetable"
-	"mqfs/engine/internal/storedir"
+	"mqfs/internal/vfs"
 )
 
 // These methods are for the other parts that change what an append also touches.
@@ -55,6 +55,6 @@ func (a *Appender) RewriteEntries(v *queuetable.View, repaired queuetable.Overla
 		if now, err := a.Table.View(v.Name(), v.Topic.Epoch); err != nil || now.First > repaired.From || a.Guard.Writable() != nil {
 			return nil //nolint:nilerr // there is nothing left to repair, or no way to
 		}
-		return storedir.IgnoreShortage(repaired.Write(v.Entries, repaired.From))
+		return vfs.IgnoreShortage(repaired.Write(v.Entries, repaired.From))
 	})
 }

@@ -57,14 +57,14 @@ func (t *Trimmer) Step(ctx context.Context) error {
 		return err
 	}
 	t.updateSurveys(t.Files.Index.Files())
-	errs := []error{storedir.IgnoreShortage(t.rollIfDead())}
+	errs := []error{vfs.IgnoreShortage(t.rollIfDead())}
 	files := t.Files.Index.Files()
 	for i := 0; i < len(files)-1 && ctx.Err() == nil; i++ {
 		if err := t.trim(ctx, files[i], files[i+1]); !vfs.IsShortage(err) && !errors.Is(err, fs.ErrNotExist) {
 			errs = append(errs, err)
 		}
 	}
-	return errors.Join(append(errs, storedir.IgnoreShortage(t.discard()))...)
+	return errors.Join(append(errs, vfs.IgnoreShortage(t.discard()))...)
 }
 
 // rollIfDead ends the newest file if it is mostly dead, and its entries take more room than the slots of the next will.

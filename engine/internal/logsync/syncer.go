@@ -99,7 +99,7 @@ func (s *Syncer) syncTo(end layout.LogOffset) error {
 	s.times.Add(time.Since(began))
 	b := binary.BigEndian.AppendUint64(s.buf[:0], uint64(end))
 	b = binary.BigEndian.AppendUint32(b, crc32.ChecksumIEEE(b))
-	if _, err := s.mark.WriteAt(append(b, b...), 0); storedir.IgnoreShortage(err) != nil { // the mark may lag
+	if _, err := s.mark.WriteAt(append(b, b...), 0); vfs.IgnoreShortage(err) != nil { // the mark may lag
 		return s.guard.Fail(err)
 	}
 	return nil

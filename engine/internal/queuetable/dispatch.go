@@ -5,7 +5,7 @@ import (
 
 	"mqfs/backend/render"
 	"mqfs/engine/internal/bytemarks"
-	"mqfs/engine/internal/storedir"
+	"mqfs/internal/vfs"
 	"mqfs/layout"
 )
 
@@ -55,7 +55,7 @@ func (d *Dispatch) Write() (err error) {
 		return err
 	}
 	d.Marks.Next, err = d.Queue.MarkFiles.Write(d.marks, d.Marks.Next)
-	return storedir.IgnoreShortage(err) // without a mark, a seek just reads further
+	return vfs.IgnoreShortage(err) // without a mark, a seek just reads further
 }
 
 // Overlay copies the entries, for when they cannot be written.

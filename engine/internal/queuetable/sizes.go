@@ -3,7 +3,7 @@ package queuetable
 import (
 	"mqfs/backend/render"
 	"mqfs/engine/internal/bytemarks"
-	"mqfs/engine/internal/storedir"
+	"mqfs/internal/vfs"
 	"mqfs/layout"
 )
 
@@ -49,7 +49,7 @@ func (t *Tally) Write(q *Queue) (err error) {
 	if len(t.marks) > 0 {
 		t.Marks.Next, err = q.SizeFiles.Write(t.marks, t.Marks.Next)
 	}
-	return storedir.IgnoreShortage(err)
+	return vfs.IgnoreShortage(err)
 }
 
 // Publish moves the end of the queue's sizes.

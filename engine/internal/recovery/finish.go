@@ -10,6 +10,7 @@ import (
 	"mqfs/engine/internal/queuetable"
 	"mqfs/engine/internal/storedir"
 	"mqfs/engine/internal/topics"
+	"mqfs/internal/vfs"
 	"mqfs/layout"
 )
 
@@ -82,12 +83,12 @@ func (r *recovery) finishQueues(before positions) error {
 			return err
 		}
 		if q.Empty() && q.Next > floor.Offset {
-			if err := r.Catalog.PutFloor(q, q.Next, q.Last); storedir.IgnoreShortage(err) != nil {
+			if err := r.Catalog.PutFloor(q, q.Next, q.Last); vfs.IgnoreShortage(err) != nil {
 				return err
 			}
 		}
 	}
-	return errors.Join(r.Deleter.FinishTrim(r.state.Start), storedir.IgnoreShortage(r.Files.Freed.Prune(r.state.Start, r.state.End)))
+	return errors.Join(r.Deleter.FinishTrim(r.state.Start), vfs.IgnoreShortage(r.Files.Freed.Prune(r.state.Start, r.state.End)))
 }
 
 // applyFloor cuts a queue's files at its end, and hides the messages before its floor.

@@ -22,6 +22,7 @@ import (
 	"mqfs/engine/internal/reader"
 	"mqfs/engine/internal/storedir"
 	"mqfs/engine/internal/sweep"
+	"mqfs/internal/vfs"
 	"mqfs/layout"
 )
 
@@ -90,7 +91,7 @@ func (d *Deleter) DeleteTopic(name string, deletion func() error) error {
 		if err := deletion(); err != nil {
 			return err
 		}
-		return storedir.IgnoreShortage(d.Ledger.Save(0)) // to show that it knows of the tombstone
+		return vfs.IgnoreShortage(d.Ledger.Save(0)) // to show that it knows of the tombstone
 	})
 }
 

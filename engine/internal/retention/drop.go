@@ -10,8 +10,8 @@ import (
 	"mqfs/engine/internal/catalog"
 	"mqfs/engine/internal/queuetable"
 	"mqfs/engine/internal/setaside"
-	"mqfs/engine/internal/storedir"
 	"mqfs/engine/internal/sweep"
+	"mqfs/internal/vfs"
 	"mqfs/layout"
 )
 
@@ -199,7 +199,7 @@ func (d *Deleter) prepare(cuts []cut, hints *sweep.Hints) error {
 		}
 	}
 	d.Ledger.Add(hints)
-	return storedir.IgnoreShortage(d.Ledger.Save(messages))
+	return vfs.IgnoreShortage(d.Ledger.Save(messages))
 }
 
 func (d *Deleter) record(c *cut) error {
@@ -240,7 +240,7 @@ func (d *Deleter) apply(cuts []cut) error {
 		}
 		all := c.view.Gaps.List()
 		passed := all[:len(all)-len(c.view.Gaps.From(c.trim.First).List())]
-		if err := errors.Join(storedir.IgnoreShortage(d.Catalog.ForgetGaps(&c.view.Queue, passed)), d.RemoveQueueFiles(c.trim)); err != nil {
+		if err := errors.Join(vfs.IgnoreShortage(d.Catalog.ForgetGaps(&c.view.Queue, passed)), d.RemoveQueueFiles(c.trim)); err != nil {
 			return err
 		}
 	}

@@ -2,7 +2,7 @@ package retention
 
 import (
 	"mqfs/engine/internal/queuetable"
-	"mqfs/engine/internal/storedir"
+	"mqfs/internal/vfs"
 )
 
 // worthJoining is how many gaps must touch the one before them, since joining costs a sync.
@@ -41,5 +41,5 @@ func (d *Deleter) joinGaps(q *queuetable.Queue) error {
 			failure = d.Catalog.ForgetGaps(q, run[1:])
 		}
 	}
-	return storedir.IgnoreShortage(failure)
+	return vfs.IgnoreShortage(failure)
 }

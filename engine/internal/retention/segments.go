@@ -30,7 +30,7 @@ func (d *Deleter) freeDeadSegments() error {
 	log := d.Files.Log
 	allDead := func(s *queuetable.State) bool { return s.End > log.Base(s.End) && oldestLive(s, s.End) == s.End }
 	if err := d.Appender.RollIf(allDead); err != nil {
-		return storedir.IgnoreShortage(err)
+		return vfs.IgnoreShortage(err)
 	}
 	var start layout.LogOffset
 	d.Table.Read(func(s *queuetable.State) { start = log.Base(oldestLive(s, log.SegmentEnd(s.Start))) })
@@ -46,7 +46,7 @@ func (d *Deleter) trimLog(start layout.LogOffset) error {
 		return err
 	}
 	// A checkpoint before the log's start would be of no use after a crash.
-	if err := d.Checkpointer.Cover(start); storedir.IgnoreShortage(err) != nil {
+	if err := d.Checkpointer.Cover(start); vfs.IgnoreShortage(err) != nil {
 		return err
 	}
 	trims, err := d.planTrims(start)
@@ -60,7 +60,7 @@ func (d *Deleter) trimLog(start layout.LogOffset) error {
 		}
 	})
 	if messages > 0 {
-		if err := d.Ledger.Save(messages); storedir.IgnoreShortage(err) != nil {
+		if err := d.Ledger.Save(messages); vfs.IgnoreShortage(err) != nil {
 			return err
 		}
 	}
@@ -122,7 +122,7 @@ func (d *Deleter) removeBefore(start layout.LogOffset, trims []queuetable.Trim) 
 	})
 	// Once the records are gone, only the catalog can tell a rebuild where these queues' offsets carry on.
 	for _, q := range emptied {
-		if err := d.Catalog.PutFloor(&q, q.Next, q.Last); storedir.IgnoreShortage(err) != nil {
+		if err := d.Catalog.PutFloor(&q, q.Next, q.Last); vfs.IgnoreShortage(err) != nil {
 			return err
 		}
 	}
@@ -147,7 +147,7 @@ func (d *Deleter) removeBefore(start layout.LogOffset, trims []queuetable.Trim) 
 		return nil
 	}
 	d.Ledger.Swept(start)
-	return errors.Join(d.removeIndexFiles(start), storedir.IgnoreShortage(d.Files.Freed.Prune(start, storedir.EndOfTime)), storedir.IgnoreShortage(d.PruneTopics(start)))
+	return errors.Join(d.removeIndexFiles(start), vfs.IgnoreShortage(d.Files.Freed.Prune(start, storedir.EndOfTime)), vfs.IgnoreShortage(d.PruneTopics(start)))
 }
 
 func (d *Deleter) removeIndexFiles(start layout.LogOffset) error {

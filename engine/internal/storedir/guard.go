@@ -86,11 +86,3 @@ func (g *Guard) Writable() error {
 
 // Close refuses new changes.
 func (g *Guard) Close() { g.closed.Store(true) }
-
-// IgnoreShortage drops the error of a step that can wait for space, or for a descriptor.
-func IgnoreShortage(err error) error {
-	if vfs.IsShortage(err) {
-		return nil
-	}
-	return err
-}

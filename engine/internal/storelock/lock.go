@@ -137,7 +137,7 @@ func (l *Lock) MarkInUse(spare vfs.FS) error {
 	if err := ensureFile(spare, l.dir.Path(storedir.AbortFile), ""); err != nil {
 		return err
 	}
-	if err := ensureFile(spare, l.dir.Path(storedir.LockFile), "lock"); storedir.IgnoreShortage(err) != nil {
+	if err := ensureFile(spare, l.dir.Path(storedir.LockFile), "lock"); vfs.IgnoreShortage(err) != nil {
 		return err
 	}
 	if err := errors.Join(l.dir.FS.SyncDir(l.dir.Path(storedir.OwnDir)), l.dir.FS.SyncDir(l.dir.Root)); err != nil {
@@ -160,7 +160,7 @@ func (l *Lock) MarkInUse(spare vfs.FS) error {
 		if old, _ := l.logs[path].Label(); bytes.Equal(old, text) {
 			continue // writing it again would make the next sync slower
 		}
-		if err := l.logs[path].SetLabel(text); storedir.IgnoreShortage(err) != nil {
+		if err := l.logs[path].SetLabel(text); vfs.IgnoreShortage(err) != nil {
 			return err
 		}
 	}

@@ -93,7 +93,7 @@ func (s *Sweeper) Step(thorough bool) (more bool, err error) {
 		return false, nil
 	}
 	if n := len(l.pending); n > 0 && (thorough || erased) {
-		if err := s.Checkpointer.Cover(l.pending[n-1].To); storedir.IgnoreShortage(err) != nil {
+		if err := s.Checkpointer.Cover(l.pending[n-1].To); vfs.IgnoreShortage(err) != nil {
 			return false, err
 		}
 	}
@@ -153,7 +153,7 @@ func (s *Sweeper) sweepInOrder() (more bool, err error) {
 	} else {
 		l.Swept(done)
 	}
-	return p.full(), cmp.Or(readErr, storedir.IgnoreShortage(l.Save(0))) // an older row only repeats some work
+	return p.full(), cmp.Or(readErr, vfs.IgnoreShortage(l.Save(0))) // an older row only repeats some work
 }
 
 // sweepErased overwrites the erased messages that the sweep in order has not reached.

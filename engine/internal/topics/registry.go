@@ -17,6 +17,7 @@ import (
 	"mqfs/engine/internal/queuetable"
 	"mqfs/engine/internal/storedir"
 	"mqfs/internal/brokerjson"
+	"mqfs/internal/vfs"
 	"mqfs/layout"
 )
 
@@ -139,7 +140,7 @@ func (r *Registry) Delete(name string) error {
 		return err
 	}
 	r.unremoved = append(r.unremoved, name)
-	return storedir.IgnoreShortage(r.removeDeleted())
+	return vfs.IgnoreShortage(r.removeDeleted())
 }
 
 // tombstone records a topic's deletion with its place in the log, so that no rebuild revives it.

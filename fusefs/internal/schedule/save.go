@@ -30,14 +30,6 @@ type queueRow struct {
 // Listed implements runs.Row.
 func (r row) Listed() []runs.Info { return slices.Concat(r.Queues[0].Runs, r.Queues[1].Runs) }
 
-// ignoreShortage is for work that can wait until there is room.
-func ignoreShortage(err error) error {
-	if vfs.IsShortage(err) {
-		return nil
-	}
-	return err
-}
-
 // ownQueues returns those of the topic that a plan delivers to.
 func (s *Schedule) ownQueues(ctx context.Context, p *plan) ([]backend.QueueInfo, error) {
 	topic, err := backend.OwnerOf(ctx, s.config.Backend, p.name)
@@ -103,7 +95,7 @@ func (s *Schedule) Settle() error {
 	if s.closed {
 		return nil
 	}
-	return ignoreShortage(s.save(context.Background(), slices.DeleteFunc(slices.Clone(s.ordered), func(p *plan) bool { return !p.unsaved })...))
+	return vfs.IgnoreShortage(s.save(context.Background(), slices.DeleteFunc(slices.Clone(s.ordered), func(p *plan) bool { return !p.unsaved })...))
 }
 
 // recover makes a plan of each waiting topic, and forgets the rows of those that are gone.
@@ -126,7 +118,7 @@ func (s *Schedule) recover(ctx context.Context) error {
 		}
 	}
 	if len(obsolete) > 0 {
-		err = ignoreShortage(s.manifest.Save(obsolete))
+		err = vfs.IgnoreShortage(s.manifest.Save(obsolete))
 	}
 	_ = s.saveProgress(ctx, true) // a store that cannot be written can still be read, and Settle tries again
 	return err

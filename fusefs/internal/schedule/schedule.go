@@ -18,6 +18,7 @@ import (
 	"mqfs/fusefs/internal/runs"
 	"mqfs/fusefs/internal/steady"
 	"mqfs/fusefs/internal/waiting"
+	"mqfs/internal/vfs"
 	"mqfs/layout"
 )
 
@@ -167,7 +168,7 @@ func (s *Schedule) file(ctx context.Context, p *plan, x *index) error {
 		p.unsaved = true
 		err = s.save(ctx, p)
 	}
-	return ignoreShortage(err)
+	return vfs.IgnoreShortage(err)
 }
 
 // resetIfDamaged has a plan's queues sorted anew if err says that a run is damaged. It needs mu.
@@ -203,7 +204,7 @@ func (s *Schedule) Close() error {
 	for _, p := range s.plans {
 		p.close()
 	}
-	return errors.Join(ignoreShortage(err), s.manifest.Close())
+	return errors.Join(vfs.IgnoreShortage(err), s.manifest.Close())
 }
 
 func (p *plan) close() {
