@@ -3,15 +3,17 @@
 package integration
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 	"testing"
 )
 
-// groupShell gives scripts settles, which waits for a command's output, and refused, which expects an errno's text.
+// groupShell gives scripts settles, which waits for a command's output, has, which waits for a line in a file, and refused, which expects an errno's text.
 const groupShell = `
 settles() { local want=$1 end=$((SECONDS + 20)); shift; until [ "$("$@" 2>&1 | xargs)" = "$want" ]; do ((SECONDS < end)) || { echo "$*: $("$@" 2>&1), not $want" >&2; return 1; }; sleep 0.05; done; }
 refused() { local want=$1 said; shift; if said=$("$@" 2>&1) || [[ $said != *"$want"* ]]; then echo "$*: $said, not $want" >&2; return 1; fi; }
+has() { local end=$((SECONDS + 20)); until grep -qE "$1" "$2"; do ((SECONDS < end)) || { echo "no $1 in $2: $(cat "$2")" >&2; return 1; }; sleep 0.05; done; }
 put() { echo "$1" > "$2"; }
 z=0000000000000000000
 `
@@ -22,12 +24,16 @@ type listening struct {
 	Namesrv string `json:"namesrv"`
 	Await   int    `json:"await"`
 	Stop    bool   `json:"stop"`
+	Pop     bool   `json:"pop"` // as the broker's setConsumeMode says
+	Orderly bool   `json:"orderly"`
+	Hold    string `json:"hold,omitempty"` // a body that stays in flight until Release or Stop
+	Release bool   `json:"release"`
 }
 
 // listen returns the sorted bodies that a group's Java push consumer has had since the last call.
 func (c *testCluster) listen(request listening) string {
 	c.t.Helper()
-	request.Namesrv = c.nameServer
+	request.Namesrv = cmp.Or(request.Namesrv, c.nameServer)
 	var bodies []string
 	for _, m := range c.call(driverRequest{Listen: &request}).Received {
 		bodies = append(bodies, string(m.Body))

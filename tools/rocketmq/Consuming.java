@@ -36,7 +36,7 @@ final class Consuming {
             topic = m.getTopic();
             queue = m.getQueueId();
             offset = m.getQueueOffset();
-            id = ((MessageClientExt) m).getOffsetMsgId();
+            id = m instanceof MessageClientExt pulled ? pulled.getOffsetMsgId() : m.getMsgId();
             body = m.getBody();
             properties = m.getProperties();
             reconsumes = m.getReconsumeTimes();

@@ -1,7 +1,7 @@
 // Package group lists, creates and deletes a cluster's consumer groups, and reads their offsets.
 //
 // A group subscribes to a topic if a broker has an offset of the group's in any of the topic's queues.
-// Offsets change only under a lease.
+// Offsets change only under a lease, or by a broker's own reset. Given a cluster's name, only its brokers count.
 package group
 
 import (
@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"mqfs/backend"
+	"mqfs/cluster/internal/admin"
 	"mqfs/cluster/internal/brokers"
 	"mqfs/cluster/internal/lease"
 	"mqfs/cluster/internal/remoting"
@@ -116,7 +117,12 @@ func (s *Service) Look(ctx context.Context, group, topic string) (backend.Subscr
 		return backend.Subscription{}, nil, err
 	}
 	sub := backend.Subscription{Group: group, Topic: topic, Epoch: r.Epoch, Offsets: map[backend.Queue]layout.QueueOffset{}}
+	own, err := s.Tables.own(ctx)
+	if err != nil {
+		return sub, nil, err
+	}
 	var incomplete error
+	subscribes := false
 	for _, since := range []time.Time{{}, time.Now()} { // cached tables, then new ones: another host may just have subscribed
 		fromReplica := map[string]bool{}
 		incomplete = nil
@@ -126,19 +132,20 @@ func (s *Service) Look(ctx context.Context, group, topic string) (backend.Subscr
 			}
 			for _, q := range r.QueuesOn(t.broker) {
 				if offset, ok := t.groups[group][topic][q.ID]; ok {
-					sub.Offsets[q] = offset
+					sub.Offsets[q], subscribes = offset, subscribes || slices.Contains(own, t.broker)
 				}
 			}
 			fromReplica[t.broker], incomplete = t.fromReplica, cmp.Or(t.checkComplete(), incomplete)
 		}
-		if len(sub.Offsets) > 0 {
+		if subscribes {
 			return sub, fromReplica, nil
 		}
 	}
 	return sub, nil, cmp.Or(incomplete, backend.Errorf(backend.ErrNotFound, "the group %q does not subscribe to %q", group, topic))
 }
 
-// EnsureGroup creates a subscription group on each master that lacks it, and leaves the settings of the others alone.
+// EnsureGroup creates a subscription group on each master of one cluster that lacks it, and leaves the settings of the others alone.
+// If one refuses, it takes the group back from the rest.
 func (s *Service) EnsureGroup(ctx context.Context, group string) error {
 	if s.ErrReadOnly != nil {
 		return s.ErrReadOnly
@@ -146,10 +153,26 @@ func (s *Service) EnsureGroup(ctx context.Context, group string) error {
 	if err := layout.CheckGroup(group); err != nil {
 		return backend.Errorf(backend.ErrInvalid, "%q cannot name a group: %w", group, err)
 	}
+	known, err := s.Brokers.Refresh(ctx)
+	if err == nil {
+		_, err = admin.BrokersOf(known, s.Tables.Cluster) // which refuses to choose among several
+	}
+	if err != nil {
+		return err
+	}
 	tables, err := s.Tables.fromMasters(ctx, groupsTable)
-	for i := 0; i < len(tables) && err == nil; i++ {
-		if _, ok := tables[i].groups[group]; !ok {
-			err = s.Tables.create(ctx, tables[i].broker, group)
+	lacking := slices.DeleteFunc(tables, func(t *table) bool {
+		_, has := t.groups[group]
+		return has
+	})
+	ctx = context.WithoutCancel(ctx)
+	for i, t := range lacking {
+		if err := s.Tables.create(ctx, t.broker, group); err != nil {
+			for _, made := range lacking[:i] {
+				offsets, unread := s.Tables.fromMaster(ctx, offsetsTable, made.broker) // an earlier group of the name may have left some
+				err = errors.Join(err, s.Tables.remove(ctx, made.broker, group, unread == nil && len(offsets.groups[group]) == 0))
+			}
+			return err
 		}
 	}
 	return err
@@ -186,8 +209,12 @@ func (s *Service) Unsubscribe(ctx context.Context, group, topic string) error {
 	return nil
 }
 
-// replaceOffsets changes nothing unless it can lock every queue.
+// replaceOffsets changes nothing unless it can lock every queue. It leaves alone those in other clusters, where a group of that name may be someone else's.
 func (s *Service) replaceOffsets(ctx context.Context, sub backend.Subscription) error {
+	own, err := s.ownBrokersOf(ctx, sub.Topic)
+	if err != nil {
+		return err
+	}
 	l := s.Lease(sub.Group, sub.Topic)
 	defer l.Release(ctx)
 	held, err := renewAll(ctx, l)
@@ -200,10 +227,29 @@ func (s *Service) replaceOffsets(ctx context.Context, sub backend.Subscription) 
 		if !ok {
 			to = remoting.NoOffset
 		}
-		changes = append(changes, backend.Change{Queue: q, From: from, To: to})
+		if slices.Contains(own, q.Broker) {
+			changes = append(changes, backend.Change{Queue: q, From: from, To: to})
+		}
 	}
 	_, err = l.Advance(ctx, held.Epoch, changes)
 	return err
+}
+
+// ownBrokersOf returns a topic's brokers in the mount's cluster, and fails if it has only others.
+func (s *Service) ownBrokersOf(ctx context.Context, topic string) (own []string, _ error) {
+	r, err := s.Routes.Get(ctx, topic)
+	if err != nil {
+		return nil, err
+	}
+	for _, broker := range r.Brokers {
+		if err = s.Tables.checkOwn(ctx, broker); err == nil {
+			own = append(own, broker)
+		}
+	}
+	if len(own) == 0 {
+		return nil, err
+	}
+	return own, nil
 }
 
 // renewAll is Renew, but fails if any broker is down.
@@ -215,7 +261,7 @@ func renewAll(ctx context.Context, l backend.Lease) (backend.Holding, error) {
 	return held, err
 }
 
-// DeleteGroup deletes a group and its offsets from every master, unless one is down or someone consumes as the group.
+// DeleteGroup deletes a group and its offsets from every master of the cluster, unless one is down or someone consumes as the group.
 func (s *Service) DeleteGroup(ctx context.Context, group string) error {
 	if s.ErrReadOnly != nil {
 		return s.ErrReadOnly
@@ -237,10 +283,10 @@ func (s *Service) DeleteGroup(ctx context.Context, group string) error {
 		_, err = renewAll(ctx, l)
 	}
 	for i := 0; i < len(tables) && err == nil; i++ {
-		err = s.Leases.CheckNoConsumers(ctx, tables[i].broker, group)
+		err = s.Leases.Consumers.CheckNone(ctx, tables[i].broker, group, "")
 	}
 	for i := 0; i < len(tables) && err == nil; i++ {
-		err = s.Tables.remove(ctx, tables[i].broker, group)
+		err = s.Tables.remove(ctx, tables[i].broker, group, true)
 	}
 	return err
 }

@@ -4,9 +4,11 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"strings"
 	"testing"
 
 	"mqfs/backend"
+	"mqfs/cluster/internal/clients"
 	"mqfs/cluster/internal/clustertest"
 	"mqfs/cluster/internal/lease"
 	"mqfs/cluster/internal/remoting"
@@ -22,7 +24,7 @@ func newService(t *testing.T) (*clustertest.Cluster, *Service) {
 	routes := clustertest.Connect(t, s.NameServers()...)
 	tables := &Tables{Brokers: routes.Brokers}
 	groups := &Service{Brokers: routes.Brokers, Routes: routes, Tables: tables, Leases: &lease.Manager{Config: lease.Config{
-		Brokers: routes.Brokers, Routes: routes, ClientID: "here", CopyGroup: tables.CopyGroup, OffsetsChanged: tables.OffsetsChanged,
+		Brokers: routes.Brokers, Routes: routes, Consumers: &clients.Finder{Brokers: routes.Brokers}, ClientID: "here", CopyGroup: tables.CopyGroup, OffsetsChanged: tables.OffsetsChanged,
 		TopicDeleted: func(context.Context, string, backend.Epoch) bool { return false },
 	}}}
 	clustertest.WantError(t, groups.EnsureGroup(t.Context(), "g"), nil)
@@ -95,4 +97,33 @@ func TestAnInterruptIsNotTakenForAMissingGroup(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	s.On(remoting.GetAllSubscriptionGroups, func(string, remotingtest.Request) { cancel() })
 	clustertest.WantError(t, groups.HasGroup(ctx, "new"), context.Canceled)
+}
+
+func TestAGroupThatOneBrokerRefusesIsTakenBackFromTheOthers(t *testing.T) {
+	s, groups := newService(t)
+	long, asked := strings.Repeat("n", shortGroupName+1), 0
+	s.With(func() {
+		s.Intercept = func(_ string, r remotingtest.Request) bool {
+			if r.Code != remoting.UpdateSubscriptionGroup {
+				return false
+			}
+			if asked++; asked == 2 {
+				r.Reply(remoting.Command{Code: remoting.InvalidParameter})
+			}
+			return asked == 2
+		}
+	})
+	clustertest.WantError(t, groups.EnsureGroup(t.Context(), long), backend.ErrInvalid)
+	clustertest.WantError(t, groups.HasGroup(t.Context(), long), backend.ErrNotFound)
+}
+
+func TestAResendThatIsNotConfirmedFails(t *testing.T) {
+	s, groups := newService(t)
+	consumers := &Consumers{Groups: groups, Finder: groups.Leases.Consumers}
+	letter, err := layout.ParseRecord(layout.AppendRecord(nil, layout.Header{}, "%DLQ%g", nil, []byte("body")))
+	clustertest.WantError(t, err, nil)
+	for code, kind := range map[int]error{remoting.Success: nil, remoting.FlushDiskTimeout: backend.ErrUnknown, remoting.NoPermission: backend.ErrDenied} {
+		s.On(remoting.SendMessage, func(_ string, r remotingtest.Request) { r.Reply(remoting.Command{Code: code}) })
+		clustertest.WantError(t, consumers.Resend(t.Context(), "g", "t", letter, clustertest.Queue), kind)
+	}
 }

@@ -6,11 +6,14 @@ import (
 	"errors"
 	"iter"
 	"maps"
+	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
 
 	"mqfs/backend"
+	"mqfs/cluster/internal/admin"
 	"mqfs/cluster/internal/brokers"
 	"mqfs/cluster/internal/remoting"
 	"mqfs/layout"
@@ -21,6 +24,9 @@ const (
 	minTableTTL = 100 * time.Millisecond
 	maxTableTTL = 2 * time.Second
 )
+
+// shortGroupName is the longest name that RocketMQ 5.5 takes. Older brokers take layout.MaxGroupName.
+const shortGroupName = 120
 
 // tableKind is the code of the request for a table.
 type tableKind int
@@ -34,6 +40,7 @@ const (
 // Tables caches each broker's table of groups and table of offsets. Callers at about the same time share a request.
 type Tables struct {
 	Brokers *brokers.Client
+	Cluster string // the one whose groups these are; empty means all that the name servers know
 
 	mu     sync.Mutex
 	tables map[tableKey]*table
@@ -152,13 +159,31 @@ func (c *Tables) from(ctx context.Context, kind tableKind, names []string, since
 	}
 }
 
-// fromAll is from for every broker that the name servers know.
-func (c *Tables) fromAll(ctx context.Context, kind tableKind, since time.Time) iter.Seq[*table] {
+// own returns the brokers of Cluster, in order.
+func (c *Tables) own(ctx context.Context) ([]string, error) {
 	known, err := c.Brokers.List(ctx)
+	if err != nil || c.Cluster == "" {
+		return known.Names(), err
+	}
+	return admin.BrokersOf(known, c.Cluster)
+}
+
+// checkOwn fails for a broker outside Cluster.
+func (c *Tables) checkOwn(ctx context.Context, broker string) error {
+	known, err := c.Brokers.List(ctx)
+	if other := known[broker].Cluster; err == nil && c.Cluster != "" && other != c.Cluster {
+		return backend.Errorf(backend.ErrOtherCluster, "%s is in the cluster %s, and this mount has only the groups of %s", broker, other, c.Cluster)
+	}
+	return err
+}
+
+// fromAll is from for every broker of Cluster.
+func (c *Tables) fromAll(ctx context.Context, kind tableKind, since time.Time) iter.Seq[*table] {
+	own, err := c.own(ctx)
 	if err != nil {
 		return func(yield func(*table) bool) { yield(&table{err: err}) }
 	}
-	return c.from(ctx, kind, known.Names(), since)
+	return c.from(ctx, kind, own, since)
 }
 
 // reachable returns the tables of the brokers that are up, and fails if none is.
@@ -190,6 +215,27 @@ func (c *Tables) fromMasters(ctx context.Context, kind tableKind) (all []*table,
 	return all, nil
 }
 
+// fromMaster is fromMasters for one broker.
+func (c *Tables) fromMaster(ctx context.Context, kind tableKind, broker string) (*table, error) {
+	t := slices.Collect(c.from(ctx, kind, []string{broker}, time.Now()))[0]
+	return t, t.checkComplete()
+}
+
+// withOffsets returns those of some topics in which any of some brokers has an offset of a group's.
+func (c *Tables) withOffsets(ctx context.Context, names []string, group string, topics []string) (found []string, _ error) {
+	for t := range c.from(ctx, offsetsTable, names, time.Time{}) {
+		if t.err != nil {
+			return nil, t.err
+		}
+		for _, topic := range topics {
+			if len(t.groups[group][topic]) > 0 && !slices.Contains(found, topic) {
+				found = append(found, topic)
+			}
+		}
+	}
+	return found, nil
+}
+
 // has returns nil as soon as any broker knows the group.
 func (c *Tables) has(ctx context.Context, group string) error {
 	var failure error
@@ -216,13 +262,17 @@ func (c *Tables) CopyGroup(ctx context.Context, broker, group string) error {
 
 func (c *Tables) create(ctx context.Context, broker, group string) error {
 	defer c.drop(groupsTable, broker)
-	return c.Brokers.TellMaster(ctx, broker, remoting.JSONRequest(remoting.UpdateSubscriptionGroup, map[string]string{"groupName": group}))
+	err := c.Brokers.TellMaster(ctx, broker, remoting.JSONRequest(remoting.UpdateSubscriptionGroup, map[string]string{"groupName": group}))
+	if errors.Is(err, backend.ErrInvalid) && len(group) > shortGroupName {
+		return backend.Errorf(backend.ErrInvalid, "the group's name has %d bytes, and %s takes at most %d; choose a shorter one", len(group), broker, shortGroupName)
+	}
+	return err
 }
 
-// remove deletes a group and its offsets from a broker.
-func (c *Tables) remove(ctx context.Context, broker, group string) error {
+// remove deletes a group from a broker. Unless its offsets go too, RocketMQ 5.5 makes it again at once.
+func (c *Tables) remove(ctx context.Context, broker, group string, offsetsToo bool) error {
 	defer c.drop(groupsTable, broker)
 	defer c.drop(offsetsTable, broker)
-	// RocketMQ 4 and 5 name the flag differently.
-	return c.Brokers.TellMaster(ctx, broker, remoting.Request(remoting.DeleteSubscriptionGroup, "groupName", group, "removeOffset", "true", "cleanOffset", "true"))
+	flag := strconv.FormatBool(offsetsToo) // RocketMQ 4 and 5 name it differently
+	return c.Brokers.TellMaster(ctx, broker, remoting.Request(remoting.DeleteSubscriptionGroup, "groupName", group, "removeOffset", flag, "cleanOffset", flag))
 }

@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"mqfs/backend"
+	"mqfs/cluster/internal/clients"
 	"mqfs/cluster/internal/concurrent"
 	"mqfs/cluster/internal/remoting"
 	"mqfs/cluster/internal/route"
@@ -67,7 +68,7 @@ func (l *lease) Renew(ctx context.Context) (backend.Holding, error) {
 
 // acquire locks queues of one broker, if nobody else consumes there, and then reads their offsets.
 func (l *lease) acquire(ctx context.Context, queues []backend.Queue) ([]layout.QueueOffset, error) {
-	if err := l.CheckNoConsumers(ctx, queues[0].Broker, l.group); err != nil {
+	if err := l.Consumers.CheckNone(ctx, queues[0].Broker, l.group, l.topic); err != nil {
 		return nil, err
 	}
 	if err := l.lock(ctx, queues); err != nil {
@@ -189,7 +190,7 @@ func (l *lease) commit(ctx context.Context, change backend.Change) error {
 // acceptReset pulls as the group. After mqadmin has reset an offset, RocketMQ 5 ignores commits until such a pull.
 func (l *lease) acceptReset(ctx context.Context, change backend.Change) error {
 	q := change.Queue
-	if _, err := l.Brokers.CallMaster(ctx, q.Broker, remoting.PullRequest(l.group, q, change.From, 1, remoting.EveryTag)); err != nil {
+	if _, err := l.Brokers.CallMaster(ctx, q.Broker, remoting.PullRequest(l.group, q, change.From, 1, clients.OwnFilter)); err != nil {
 		return err
 	}
 	offset, err := l.offset(ctx, q)

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"mqfs/backend"
+	"mqfs/cluster/internal/clients"
 	"mqfs/cluster/internal/clustertest"
 	"mqfs/cluster/internal/remoting"
 	"mqfs/cluster/internal/remoting/remotingtest"
@@ -17,7 +18,7 @@ var toFive = []backend.Change{{Queue: clustertest.Queue, To: 5}}
 func newManager(t *testing.T, s *clustertest.Cluster, clientID string) *Manager {
 	routes := clustertest.Connect(t, s.NameServers()...)
 	return &Manager{Config: Config{
-		Brokers: routes.Brokers, Routes: routes, ClientID: clientID,
+		Brokers: routes.Brokers, Routes: routes, Consumers: &clients.Finder{Brokers: routes.Brokers}, ClientID: clientID,
 		CopyGroup: func(_ context.Context, broker, group string) error {
 			s.With(func() { s.Masters[broker].Groups[group] = struct{}{} })
 			return nil

@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/sha256"
 	"fmt"
-	"slices"
 	"sync"
 
 	"mqfs/backend"
@@ -42,12 +41,11 @@ func (l *lease) lock(ctx context.Context, queues []backend.Queue) error {
 	if err != nil || len(granted.Queues) >= len(queues) {
 		return err
 	}
-	request := remoting.Request(remoting.GetProducerConnections, "producerGroup", l.holderGroup())
 	// A broker goes on listing a client that died during a heartbeat, or whose machine did, so a listed holder may be dead too.
 	const ifDead = "the locks of one that has died lapse within a minute"
-	if holders, _ := l.otherClients(ctx, broker, request); len(holders) > 0 {
-		return backend.Errorf(backend.ErrTaken, "the mount %s consumes %s as the group %s; wait until it has been idle for a few seconds, or use another group; %s",
-			holders[0], l.topic, l.group, ifDead)
+	if holders := l.Holders(ctx, broker, l.group, l.topic); len(holders) > 0 {
+		return backend.Errorf(backend.ErrTaken, "the mount %.200q at %.60s consumes %s as the group %s; wait until it has been idle for a few seconds, or use another group; %s",
+			holders[0].ID, holders[0].Address, l.topic, l.group, ifDead)
 	}
 	return backend.Errorf(backend.ErrTaken, "a client that is not connected to %s has locked %s for the group %s; %s", broker, l.topic, l.group, ifDead)
 }
@@ -69,8 +67,8 @@ func (l *lease) unlock(ctx context.Context) {
 
 // holderGroup is the group that the holder of the locks joins, because a broker does not say who has a lock.
 // It is a producer group, since real consumers would leave a share of the queues to a fellow consumer.
-func (l *lease) holderGroup() string {
-	sum := sha256.Sum256([]byte(l.topic + "@" + l.group))
+func (k key) holderGroup() string {
+	sum := sha256.Sum256([]byte(k.topic + "@" + k.group))
 	return fmt.Sprintf("mqfs-lease-%x", sum[:12])
 }
 
@@ -82,26 +80,18 @@ func (l *lease) announce(ctx context.Context, broker string) {
 	}{l.ClientID, []map[string]string{{"groupName": l.holderGroup()}}}))
 }
 
-// CheckNoConsumers fails if one of RocketMQ's own consumers is online in a group. Most of them take no locks.
-func (c *Config) CheckNoConsumers(ctx context.Context, broker, group string) error {
-	others, err := c.otherClients(ctx, broker, remoting.Request(remoting.GetConsumerConnections, "consumerGroup", group))
-	if err != nil || len(others) == 0 {
-		return err
+// Holders lists the other mounts that have joined a subscription's holderGroup. A broker that fails to say has none.
+func (c *Config) Holders(ctx context.Context, broker, group, topic string) (mounts []backend.Client) {
+	body, _ := brokers.AskMaster[struct {
+		Clients []struct {
+			ID      string `json:"clientId"`
+			Address string `json:"clientAddr"`
+		} `json:"connectionSet"`
+	}](ctx, c.Brokers, broker, remoting.Request(remoting.GetProducerConnections, "producerGroup", key{group, topic}.holderGroup()))
+	for _, other := range body.Clients {
+		if other.ID != c.ClientID {
+			mounts = append(mounts, backend.Client{ID: other.ID, Address: other.Address, Mode: backend.ModeMount, Unknown: "only that mount knows its claims"})
+		}
 	}
-	return backend.Errorf(backend.ErrTaken, "the client %s consumes as the group %s on %s; stop it, or use another group", others[0], group, broker)
-}
-
-type client struct {
-	ID      string `json:"clientId"`
-	Address string `json:"clientAddr"`
-}
-
-func (c client) String() string { return fmt.Sprintf("%.200q at %.60s", c.ID, c.Address) }
-
-// otherClients makes a request for a group's connections, and leaves out this mount's.
-func (c *Config) otherClients(ctx context.Context, broker string, request remoting.Command) ([]client, error) {
-	body, err := brokers.AskMaster[struct {
-		Clients []client `json:"connectionSet"`
-	}](ctx, c.Brokers, broker, request, remoting.ConsumerNotOnline)
-	return slices.DeleteFunc(body.Clients, func(other client) bool { return other.ID == c.ClientID }), err
+	return mounts
 }

@@ -12,6 +12,7 @@ import (
 
 	"mqfs/backend"
 	"mqfs/cluster/internal/brokers"
+	"mqfs/cluster/internal/clients"
 	"mqfs/cluster/internal/route"
 )
 
@@ -19,6 +20,7 @@ import (
 type Config struct {
 	Brokers     *brokers.Client
 	Routes      *route.Table
+	Consumers   *clients.Finder
 	ClientID    string
 	ErrReadOnly error // what every renewal gets, if any
 	// CopyGroup creates a group on a broker that lacks it, if another broker has it.

@@ -71,7 +71,7 @@ func (s *Service) Survey(ctx context.Context) (all Survey) {
 			_, err := s.backend.QueueCount(limited, deadletter.Prefix+lag.Group)
 			noLetters[lag.Group] = errors.Is(err, backend.ErrNotFound)
 		}
-		if lag.Lag == 0 && noLetters[lag.Group] { // so an idle one is not loaded
+		if lag.Lag == lag.Retries && noLetters[lag.Group] { // so an idle one is not loaded
 			all.Backlogs = append(all.Backlogs, Backlog{Group: lag.Group, Topic: lag.Topic})
 		} else if sub, err := s.Subscription(limited, lag.Group, lag.Topic); err == nil {
 			if b, err := sub.Backlog(limited); err == nil {

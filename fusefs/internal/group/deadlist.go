@@ -58,7 +58,7 @@ func (d DeadList) eachOf(ctx context.Context, info backend.QueueInfo, within spa
 			continue
 		}
 		part := within.within(pageSpan(pageOf(within.From)))
-		err = p.sifter.sieve.each(ctx, info.Queue, info.Epoch, originFilter(p.id.topic), part, func(ours span) bool {
+		err = p.sifter.sieve.each(ctx, info.Queue, info.Epoch, originFilter(p.id), part, func(ours span) bool {
 			for listed := range off.gaps(ours) {
 				for s := range erased.set.gaps(listed) {
 					more = more && yield(name, s)

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"mqfs/backend"
+	"mqfs/fusefs/internal/scan"
 )
 
 // lagsTimeout is when Lags stops asking, so that a monitor with a time limit gets most of an answer.
@@ -19,6 +20,8 @@ const lagsTimeout = 3 * time.Second
 type Lag struct {
 	Group, Topic string
 	Lag          int64 // messages not yet acknowledged
+	Retries      int64 // of those, how many are in a broker's retry topics
+	Unsorted     int64 // of those, how many may be from the group's other topics
 	Lost         int64 // messages that were deleted before they were acknowledged
 }
 
@@ -27,13 +30,16 @@ func (sub *Subscription) Lag(ctx context.Context) (Lag, error) {
 	p := sub.progress
 	lag := Lag{Group: p.id.group, Topic: p.id.topic}
 	var tags sifter
-	unsifted := map[backend.Queue][]span{}
+	unsifted, compacted := map[backend.Queue][]span{}, map[backend.QueueInfo][]span{}
 	err := p.withQueues(ctx, func(infos []backend.QueueInfo) error {
 		infos, err := retries{p}.after(ctx, infos)
 		for _, info := range infos {
 			q := p.queues[info.Queue]
 			known := span{q.offset, info.Next}
-			if p.sifter.applies(q) {
+			if info.Compacted && !p.sifter.applies(q) {
+				compacted[info] = slices.Collect(q.acked.gaps(known))
+				continue
+			} else if p.sifter.applies(q) {
 				known.To = min(max(q.sifted, q.offset), info.Next)
 				unsifted[q.name] = slices.Collect(q.acked.gaps(span{max(known.To, q.offset), info.Next}))
 			}
@@ -46,6 +52,34 @@ func (sub *Subscription) Lag(ctx context.Context) (Lag, error) {
 		n, failure := tags.count(ctx, q, spans)
 		lag.Lag, err = lag.Lag+n, cmp.Or(err, failure)
 	}
+	for info, spans := range compacted {
+		n, failure := countUnread(ctx, p.source, info, spans...)
+		lag.Lag, err = lag.Lag+n, cmp.Or(err, failure)
+	}
+	if err != nil {
+		return lag, err
+	}
+	return lag.withRetries(ctx, sub.retryTopics)
+}
+
+// countUnread counts the messages in some spans of a queue. In a compacted one that is too long to read, it counts their offsets.
+func countUnread(ctx context.Context, b backend.Reader, info backend.QueueInfo, spans ...span) (all int64, _ error) {
+	for _, s := range spans {
+		info.Next = s.To
+		n, err := scan.Count(ctx, b, info, s.From)
+		if errors.Is(err, backend.ErrLimit) {
+			n = s.len()
+		} else if err != nil {
+			return 0, err
+		}
+		all += n
+	}
+	return all, nil
+}
+
+func (lag Lag) withRetries(ctx context.Context, topics retryTopics) (Lag, error) {
+	r, err := topics.backlog(ctx, subID{lag.Group, lag.Topic})
+	lag.Lag, lag.Retries, lag.Unsorted = lag.Lag+r.count, r.count, r.unsorted
 	return lag, err
 }
 
@@ -85,7 +119,11 @@ func (s *Service) lag(ctx context.Context, id subID, asked topicAnswers) (Lag, e
 			return Lag{}, err
 		}
 		if len(s.subs.options.PolicyOf(id.group, id.topic, saved.Epoch).Tags) == 0 {
-			return asked.lagByOffsets(ctx, s.backend, id, saved)
+			lag, err := asked.lagByOffsets(ctx, s.backend, id, saved)
+			if err != nil {
+				return lag, err
+			}
+			return lag.withRetries(ctx, retryTopics{s.backend, s.subs.sieve})
 		}
 	}
 	sub, err := s.Subscription(ctx, id.group, id.topic)
@@ -111,8 +149,13 @@ func (a topicAnswers) lagByOffsets(ctx context.Context, b backend.Backend, id su
 	}
 	for _, info := range queues.infos {
 		offset := saved.Offsets[info.Queue]
-		lag.Lag += int64(max(info.Next-max(offset, info.First), 0))
-		lag.Lost += int64(max(info.First-offset, 0))
+		n, err := countUnread(ctx, b, info, span{max(offset, info.First), info.Next})
+		if err != nil {
+			return lag, err
+		}
+		if lag.Lag += n; !info.Compacted { // whose first messages have been replaced, not lost
+			lag.Lost += int64(max(info.First-offset, 0))
+		}
 	}
 	return lag, queues.err
 }

@@ -3,10 +3,12 @@ package group
 import (
 	"errors"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
 	"mqfs/backend"
+	"mqfs/layout"
 )
 
 func TestLagsOfIdleGroups(t *testing.T) {
@@ -25,13 +27,16 @@ func TestLagsOfIdleGroups(t *testing.T) {
 	var asked []string
 	var delay time.Duration
 	p.asked = func(topic string) error {
+		if strings.HasPrefix(topic, layout.RetryPrefix) { // a cluster says which of those to ask about
+			return nil
+		}
 		asked, p.now = append(asked, topic), p.now.Add(delay)
 		if topic == "down" {
 			return backend.ErrUnavailable
 		}
 		return nil
 	}
-	want := []Lag{{"a", "t", 10, 7}, {"b", "t", 6, 10}, {"g", "t", 10, 10}}
+	want := []Lag{{Group: "a", Topic: "t", Lag: 10, Lost: 7}, {Group: "b", Topic: "t", Lag: 6, Lost: 10}, {Group: "g", Topic: "t", Lag: 10, Lost: 10}}
 	got, err := p.groups.Lags(ctx)
 	if !slices.Equal(got, want) || !errors.Is(err, backend.ErrUnavailable) || !slices.Equal(asked, []string{"down", "t"}) {
 		t.Errorf("got %v and %v after asking about %v", got, err, asked)

@@ -151,6 +151,9 @@ func (p *progress) update(info backend.QueueInfo) (*queue, error) {
 func (p *progress) skipDeleted(q *queue, info backend.QueueInfo) {
 	if deleted := (span{q.offset, info.First}); deleted.len() > 0 {
 		lost := deleted.len() - q.acked.countInside(deleted) - q.skipped.countInside(deleted)
+		if info.Compacted { // later messages have replaced them
+			lost = 0
+		}
 		// After a loss, saving waits for a real acknowledgement, so that until then a restart finds the loss too.
 		if p.lost += lost; lost == 0 {
 			p.markUnsaved(q)

@@ -128,7 +128,7 @@ func (r *registry) add(id subID, saved stored) *Subscription {
 	}
 	sub := &Subscription{
 		messageReader: &messages, progress: p, deadLetters: &deadLetterWriter{b, p, &messages, o.LockTopic},
-		readOnly: b.ReadOnly, consumption: r.consumption,
+		readOnly: b.ReadOnly, consumption: r.consumption, retryTopics: retryTopics{b, r.sieve},
 	}
 	sub.Dead, group.topics[id.topic] = DeadList{b, sub}, sub
 	return sub

@@ -17,22 +17,25 @@ import (
 // sievePages is how many pages a sieve remembers. They take about 12 MiB, and cover 33 million messages.
 const sievePages = 32 << 10
 
-// A filter picks the messages that have one of some tags, or the dead letters that came from a topic.
+// A filter picks the messages that have one of some tags, or the dead letters and retries that came from a topic.
 type filter struct {
-	tags   []string
-	origin string
-	key    string // tells filters apart
+	tags    []string
+	origins []string
+	key     string // tells filters apart
 }
 
 func tagFilter(tags []string) filter {
 	return filter{tags: tags, key: "tags\x01" + strings.Join(tags, "\x01")} // no stored tag has that byte
 }
 
-func originFilter(topic string) filter { return filter{origin: topic, key: "origin\x01" + topic} }
+// originFilter also passes what names one of the subscription's retry topics for POP, as a message that died there does.
+func originFilter(id subID) filter {
+	return filter{origins: append(layout.RetryTopics(id.group, id.topic)[1:], id.topic), key: "origin\x01" + id.path()}
+}
 
 func (f filter) passes(p layout.Properties) bool {
-	if f.origin != "" {
-		return string(deadletter.Origin(p)) == f.origin
+	if f.origins != nil {
+		return slices.Contains(f.origins, string(deadletter.Origin(p)))
 	}
 	tag := p.Tag()
 	return slices.ContainsFunc(f.tags, func(wanted string) bool { return wanted == string(tag) })

@@ -33,6 +33,7 @@ type Subscription struct {
 	progress    *progress
 	permit      permit
 	deadLetters *deadLetterWriter
+	retryTopics retryTopics
 	lister      lister // under progress.mu
 	readOnly    func() error
 	consumption *Consumption

@@ -78,6 +78,12 @@ func (st *state) exposeGroups(e *exposition) (complete bool) {
 	for _, s := range highestFirst(st.lags, lagOf)[:shown] {
 		e.add(s.Lag, label{"group", s.Group}, label{"topic", s.Topic})
 	}
+	e.family("group_retry_messages", "Those of them that are in a broker's retry topics; absent if none.")
+	for _, s := range highestFirst(st.lags, retriesOf)[:shown] {
+		if s.Retries > 0 {
+			e.add(s.Retries, label{"group", s.Group}, label{"topic", s.Topic})
+		}
+	}
 	e.family("group_lost_messages", "Messages deleted before a group acknowledged them; absent if none.")
 	for _, s := range highestFirst(st.lags, lostOf)[:shown] {
 		if s.Lost > 0 {
@@ -123,7 +129,9 @@ func (m *Monitor) exposeTopics(ctx context.Context, e *exposition, a rights.Acce
 			count, next = count+q.Messages(), next+int64(q.Next)
 		}
 		e.add(next, label{"topic", topic})
-		held.add(count, label{"topic", topic})
+		if !slices.ContainsFunc(queues, func(q backend.QueueInfo) bool { return q.Compacted }) { // only reading would count those
+			held.add(count, label{"topic", topic})
+		}
 	}
 	e.text = append(e.text, held.text...)
 	return complete

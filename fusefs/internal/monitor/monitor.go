@@ -4,6 +4,7 @@ package monitor
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"syscall"
@@ -13,6 +14,7 @@ import (
 	"mqfs/fusefs/internal/group"
 	"mqfs/fusefs/internal/inbox"
 	"mqfs/fusefs/internal/rights"
+	"mqfs/fusefs/internal/scan"
 	"mqfs/fusefs/internal/schedule"
 	"mqfs/fusefs/internal/unique"
 )
@@ -90,7 +92,16 @@ func (m *Monitor) TopicStatus(ctx context.Context, topic string) ([]byte, error)
 	queues, err := m.Backend.Queues(ctx, topic)
 	rows := []byte("#queue\tfirst\tnext\tcount\tlast_write\n")
 	for _, q := range queues {
-		rows = fmt.Appendf(rows, "%s\t%d\t%d\t%d\t%s\n", q.Name(), q.First, q.Next, q.Messages(), TimeText(q.LastStored))
+		count := fmt.Sprint(q.Messages())
+		if q.Compacted {
+			n, err := scan.Count(ctx, m.Backend, q, q.First)
+			if count = fmt.Sprint(n); errors.Is(err, backend.ErrLimit) {
+				count = "-"
+			} else if err != nil {
+				return nil, err
+			}
+		}
+		rows = fmt.Appendf(rows, "%s\t%d\t%d\t%s\t%s\n", q.Name(), q.First, q.Next, count, TimeText(q.LastStored))
 	}
 	return append(rows, m.dueLine(ctx, topic)...), err
 }

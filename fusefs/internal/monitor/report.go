@@ -17,6 +17,14 @@ type report []section
 
 type line struct{ label, value string }
 
+func (l line) appendTo(text []byte) []byte {
+	format := "%-10s"
+	if l.label == workerLabel {
+		format = "%s "
+	}
+	return append(escape.Append(fmt.Appendf(text, format, l.label+":"), []byte(l.value)), '\n')
+}
+
 // A section is one line, or a list that is cut if the screen is too short.
 type section struct {
 	lines []line
@@ -47,11 +55,7 @@ func (r report) shares() []int {
 func (r report) text() (text []byte) {
 	add := func(lines ...line) {
 		for _, l := range lines {
-			format := "%-10s"
-			if l.label == workerLabel {
-				format = "%s "
-			}
-			text = append(escape.Append(fmt.Appendf(text, format, l.label+":"), []byte(l.value)), '\n')
+			text = l.appendTo(text)
 		}
 	}
 	for i, share := range r.shares() {

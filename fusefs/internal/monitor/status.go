@@ -130,8 +130,9 @@ func reportNotes(r *report, notes []string) {
 	r.addList(section{lines: lines, label: "note", rest: "the daemon's log", keepLast: true})
 }
 
-func lagOf(s group.Lag) int64  { return s.Lag }
-func lostOf(s group.Lag) int64 { return s.Lost }
+func lagOf(s group.Lag) int64     { return s.Lag }
+func retriesOf(s group.Lag) int64 { return s.Retries }
+func lostOf(s group.Lag) int64    { return s.Lost }
 
 // reportGroups says who is furthest behind, and who has lost messages.
 func (st *state) reportGroups(r *report) {

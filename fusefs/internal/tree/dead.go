@@ -17,11 +17,12 @@ import (
 const (
 	kindDead     Kind = "dead"
 	kindDeadFile Kind = "dead/message"
+	kindRetry    Kind = "retry"
 
-	hintDead = "mv a dead letter to pending/ to retry it, or rm it to take it off this list"
+	hintDead = "mv a dead letter to pending/ to retry it here, or to retry/ for the group's other consumers, or rm it to take it off this list"
 )
 
-// dead is the area of a subscription's dead/, and of the file reasons, which says why each of its messages died.
+// dead is the area of a subscription's dead/, of retry/, which only takes letters, and of the file reasons, which says why each died.
 type dead struct{ pending }
 
 func (a dead) rows() table {
@@ -33,6 +34,11 @@ func (a dead) rows() table {
 		kindDeadFile: {
 			mode: modeFile, ofEpoch: true, screened: true, hint: hintDead,
 			read: inSubscription(a.service, a.read), rename: a.rename, membersRemove: true, remove: a.discard,
+		},
+		kindRetry: {
+			mode: modeDir, hint: hintDead, remove: ignore, each: kindMoved,
+			list:   func(context.Context, *Node) ([]Child, error) { return nil, nil },
+			lookup: func(_ context.Context, _, n *Node) error { return a.moved.fillIn(n, backend.ErrNotFound) },
 		},
 		"reasons": snapshot(row{screened: true, remove: ignore, hint: hintDead}, inSubscription(a.service, reasonsText)),
 	}
@@ -93,7 +99,7 @@ func (a dead) forgetAliases(group string) {
 }
 
 func (a dead) discard(ctx context.Context, who Caller, n *Node) error {
-	if err := a.wipes.check(who, n); err != nil {
+	if err := a.wipes.check(who, n); err != nil || a.spares(who, n) {
 		return err
 	}
 	return a.on(ctx, n, func(sub *group.Subscription) error { return sub.Dead.Discard(ctx, n.message()) })
@@ -106,9 +112,12 @@ func (a dead) rename(ctx context.Context, call Call, n, toDir *Node, name string
 	return a.on(ctx, n, func(sub *group.Subscription) error {
 		switch {
 		case toDir.Kind == kindPending && toDir.sameSubscription(n.Scope):
-			return a.moved.note(call.Caller, toDir, name, sub.Dead.Retry(ctx, n.message())) // a waiting reader may take it at once
+			err := whenOnline(sub.Dead.Retry(ctx, n.message()), "to give the letter to that consumer, move it to retry/")
+			return a.moved.note(call.Caller, toDir, name, err) // a waiting reader may take it at once
+		case toDir.Kind == kindRetry && toDir.sameSubscription(n.Scope):
+			return a.moved.note(call.Caller, toDir, name, sub.Dead.Resend(ctx, n.message()))
 		case toDir.Group != "":
-			return refusal.New(syscall.EPERM, "among groups, a dead letter moves only to its own pending/", hintDead)
+			return refusal.New(syscall.EPERM, "among groups, a dead letter moves only to its own pending/ or retry/", hintDead)
 		}
 		if err := sub.PrepareMove(ctx); err != nil { // or it would be sent, and then stay
 			return err

@@ -10,6 +10,7 @@ import (
 	"mqfs/backend"
 	"mqfs/fusefs/internal/group"
 	"mqfs/fusefs/internal/group/deadletter"
+	"mqfs/fusefs/internal/monitor"
 	"mqfs/fusefs/internal/outbox"
 	"mqfs/fusefs/internal/outbox/ownfiles"
 	"mqfs/fusefs/internal/refusal"
@@ -20,7 +21,7 @@ import (
 
 const hintGroup = "subscribe with mkdir -p groups/<group>/<topic>"
 
-// groups is the area of groups/, its subscriptions and their files, other than pending/, claimed/, outbox/, dead/ and settings/.
+// groups is the area of groups/, its subscriptions and their files, other than pending/, claimed/, outbox/, dead/, retry/ and settings/.
 type groups struct {
 	backend backend.Backend
 	service *group.Service
@@ -41,12 +42,14 @@ func (a groups) rows() table {
 		},
 		"subscription": {
 			mode: modeDir, hint: hintPending, remove: a.unsubscribe,
-			fixed: slices.Concat(fixed("", "offset", "lag", "pending", "claimed", "outbox", "dead", "reasons"), fixed("subscription/", "settings")), unlisted: fixed("", "consume", "follow"),
+			fixed:    slices.Concat(fixed("", "offset", "lag", "pending", "claimed", "outbox", "dead", "reasons", "retry"), fixed("subscription/", "settings", "status")),
+			unlisted: fixed("", "consume", "follow"),
 		},
-		"offset":  snapshot(row{ofEpoch: true, membersRemove: true, remove: a.wipes.begin, open: a.openOffset, setAttr: ignoreAttrs}, inSubscription(a.service, offsetText)),
-		"lag":     snapshot(row{membersRemove: true, remove: a.wipes.begin, hint: "to move the group, write to its offset"}, inSubscription(a.service, lagText)),
-		"consume": feed,
-		"follow":  feed,
+		"offset":              snapshot(row{ofEpoch: true, membersRemove: true, remove: a.wipes.begin, open: a.openOffset, setAttr: ignoreAttrs}, inSubscription(a.service, offsetText)),
+		"lag":                 snapshot(row{membersRemove: true, remove: a.wipes.begin, hint: "to move the group, write to its offset"}, inSubscription(a.service, lagText)),
+		"subscription/status": snapshot(row{remove: ignore}, inSubscription(a.service, a.statusText)),
+		"consume":             feed,
+		"follow":              feed,
 	}
 }
 
@@ -176,6 +179,10 @@ func (w unpinning) Sync(ctx context.Context) error { return w.Flush(ctx) }
 func lagText(ctx context.Context, sub *group.Subscription, _ *Node) ([]byte, error) {
 	lag, err := sub.Lag(ctx)
 	return fmt.Appendln(nil, lag.Lag), err
+}
+
+func (a groups) statusText(ctx context.Context, sub *group.Subscription, _ *Node) ([]byte, error) {
+	return monitor.SubscriptionStatus(ctx, a.backend, sub), ctx.Err()
 }
 
 func (a groups) openFeed(_ context.Context, sub *group.Subscription, n *Node) (Content, error) {

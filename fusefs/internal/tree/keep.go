@@ -19,6 +19,7 @@ func mayPlaceGroup(b backend.Reader, who Caller, topic string) error {
 
 // spares reports whether a removal is to succeed and do nothing. rm -r of a subscription removes
 // its messages on the way, and as acknowledgements that would delete them, though nobody has handled them.
+// On a cluster it would move the group on brokers where the removal itself may be refused, or that it leaves alone.
 func (a pending) spares(who Caller, n *Node) bool {
-	return a.wipes.underWay(who, n) && dropsAcknowledged(a.backend, n.Queue.Topic)
+	return a.wipes.underWay(who, n) && (dropsAcknowledged(a.backend, n.Queue.Topic) || a.backend.Capabilities().Leases != nil)
 }

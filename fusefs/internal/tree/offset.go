@@ -25,6 +25,8 @@ import (
 const (
 	maxOffsetLine = 1024
 	byteOrderMark = "\ufeff"
+	forceWord     = "force"
+	remedyForce   = "to have the brokers move the group while its consumers run, start the line with force, as in: echo force 2h > offset"
 	remedyOffset  = "write start, end, a time such as 2026-12-25T10:00, @1798192800 or 15m, or lines of a queue and an offset such as 0 42"
 )
 
@@ -49,36 +51,53 @@ const (
 
 // A move is one line written to offset.
 type move struct {
-	kind moveKind
-	time time.Time
-	to   group.Ref
+	kind   moveKind
+	forced bool      // even while RocketMQ's own consumers are online
+	time   time.Time // stands for the start or the end too
+	to     group.Ref
 }
 
 func moveWords(line string) []string {
 	return strings.Fields(strings.TrimPrefix(line, byteOrderMark))
 }
 
+// cutForce returns the words of a line's position, and whether forceWord comes before them.
+func cutForce(line string) (words []string, forced bool) {
+	if words = moveWords(line); len(words) > 0 && strings.EqualFold(words[0], forceWord) {
+		return words[1:], true
+	}
+	return words, false
+}
+
 func parseMove(topic, line string, now time.Time) (move, error) {
-	words := moveWords(line)
+	words, forced := cutForce(line)
+	m, ok := parsePosition(topic, words, now)
+	if m.forced = forced; !ok || forced && m.kind == moveNowhere {
+		return move{}, fmt.Errorf("%.80q is not a position", strings.TrimSpace(line))
+	}
+	return m, nil
+}
+
+func parsePosition(topic string, words []string, now time.Time) (move, bool) {
 	text := strings.Join(words, " ")
 	switch {
 	case text == "":
-		return move{}, nil
+		return move{}, true
 	case strings.EqualFold(text, "start"):
-		return move{kind: moveToStart}, nil
+		return move{kind: moveToStart, time: time.Unix(0, 0)}, true
 	case strings.EqualFold(text, "end"):
-		return move{kind: moveToEnd}, nil
+		return move{kind: moveToEnd, time: now.AddDate(1, 0, 0)}, true
 	}
 	if at, err := view.ParseTime(text, now); err == nil {
-		return move{kind: moveToTime, time: at}, nil
+		return move{kind: moveToTime, time: at}, true
 	}
 	if len(words) == 2 {
 		q, ok := parseQueueName(topic, words[0])
 		if offset, err := strconv.ParseUint(words[1], 10, 63); ok && err == nil {
-			return move{kind: moveQueue, to: group.Ref{Queue: q, Offset: layout.QueueOffset(offset)}}, nil
+			return move{kind: moveQueue, to: group.Ref{Queue: q, Offset: layout.QueueOffset(offset)}}, true
 		}
 	}
-	return move{}, fmt.Errorf("%.80q is not a position", strings.TrimSpace(line))
+	return move{}, false
 }
 
 // startOfNumber matches how an offset's line or a time can begin.
@@ -86,13 +105,35 @@ var startOfNumber = regexp.MustCompile(`^[0-9]+$|^@([0-9]+[.,]?)?$|^[0-9]{4}-[-0
 
 // mayBecomeMove reports whether more text could complete a line.
 func mayBecomeMove(line string) bool {
-	lower := strings.ToLower(strings.Join(moveWords(line), " "))
-	return strings.HasPrefix(byteOrderMark, line) || startOfNumber.MatchString(lower) ||
+	words, _ := cutForce(line)
+	lower := strings.ToLower(strings.Join(words, " "))
+	return mayBeForced(line) && len(moveWords(line)) < 2 || startOfNumber.MatchString(lower) ||
 		strings.HasPrefix("start", lower) || strings.HasPrefix("end", lower)
+}
+
+// mayBeForced reports whether a line starts with forceWord, or more text could make it.
+func mayBeForced(line string) bool {
+	words, forced := cutForce(line)
+	return forced || strings.HasPrefix(byteOrderMark, line) || strings.HasPrefix(forceWord, strings.ToLower(strings.Join(words, " ")))
+}
+
+// whenOnline gives a refusal another remedy if its cause is RocketMQ's own consumers.
+func whenOnline(err error, remedy string) error {
+	if errors.Is(err, backend.ErrConsumersOnline) {
+		return refusal.New(syscall.EBUSY, err.Error(), remedy)
+	}
+	return err
+}
+
+// A plan is what some lines ask for.
+type plan struct {
+	backend.Position
+	forced bool
 }
 
 // offsetWriter checks each line at its write, where a shell hears errors, and moves
 // the group at close. So a bad line anywhere leaves the group where it was.
+// Only a broker can say whether a forced move works, so that is made at its write.
 type offsetWriter struct {
 	backend backend.Reader
 	sub     *group.Subscription
@@ -144,7 +185,10 @@ func (a groups) writeOffset(ctx context.Context, who Caller, sub *group.Subscrip
 			w.err = s.Refusal
 		}
 	}
-	return w, sub.PrepareMove(ctx)
+	if err := sub.PrepareMove(ctx); !errors.Is(err, backend.ErrConsumersOnline) { // for which it takes the text to tell
+		return w, err
+	}
+	return w, nil
 }
 
 func (w *offsetWriter) WriteAt(ctx context.Context, p []byte, _ int64) error {
@@ -158,6 +202,7 @@ func (w *offsetWriter) WriteAt(ctx context.Context, p []byte, _ int64) error {
 }
 
 func (w *offsetWriter) write(ctx context.Context, p []byte) error {
+	to := plan{Position: backend.Position{Offsets: w.to}}
 	for piece := range bytes.Lines(p) {
 		if len(w.tail)+len(piece) > maxOffsetLine {
 			return w.bad(fmt.Errorf("it is longer than %d bytes", maxOffsetLine))
@@ -166,20 +211,39 @@ func (w *offsetWriter) write(ctx context.Context, p []byte) error {
 		if !bytes.HasSuffix(piece, []byte("\n")) {
 			break
 		}
-		if err := w.takeTail(ctx, w.to); err != nil {
+		if err := w.takeTail(ctx, &to); err != nil {
 			return err
 		}
 		w.lines, w.tail, w.applied = w.lines+1, w.tail[:0], false
 	}
-	if mayBecomeMove(string(w.tail)) || w.mayBecomeQueue(ctx) {
+	if err := w.checkTail(ctx); err != nil || !to.forced {
+		return err
+	}
+	return w.move(ctx, to)
+}
+
+// checkTail refuses a line without its end as soon as it can, since a shell does not hear the error of a close.
+func (w *offsetWriter) checkTail(ctx context.Context) error {
+	switch tail := string(w.tail); {
+	case !mayBecomeMove(tail) && !w.mayBecomeQueue(ctx):
+		return w.takeTail(ctx, &plan{Position: backend.Position{Offsets: map[backend.Queue]layout.QueueOffset{}}})
+	case mayBeForced(tail):
 		return nil
 	}
-	return w.takeTail(ctx, map[backend.Queue]layout.QueueOffset{})
+	return w.prepare(ctx, move{})
+}
+
+// prepare returns why the group could not make a move in some queues now.
+func (w *offsetWriter) prepare(ctx context.Context, m move, queues ...backend.Queue) error {
+	if m.forced {
+		return nil // the move itself follows at once
+	}
+	return whenOnline(w.sub.PrepareMove(ctx, queues...), remedyForce)
 }
 
 // mayBecomeQueue reports whether the current line is the start of a queue's name that begins with its broker's.
 func (w *offsetWriter) mayBecomeQueue(ctx context.Context) bool {
-	words := moveWords(string(w.tail))
+	words, _ := cutForce(string(w.tail))
 	if !w.backend.Capabilities().BrokerQueues || len(words) != 1 {
 		return false
 	}
@@ -192,14 +256,16 @@ func (w *offsetWriter) bad(cause error) error {
 }
 
 // takeTail adds the offsets that the current line asks for.
-func (w *offsetWriter) takeTail(ctx context.Context, to map[backend.Queue]layout.QueueOffset) error {
+func (w *offsetWriter) takeTail(ctx context.Context, to *plan) error {
 	m, err := parseMove(w.topic, string(w.tail), time.Now())
 	switch {
 	case err != nil:
 		return w.bad(err)
 	case m.kind == moveNowhere || w.applied:
 		return nil
-	case m.kind == moveQueue:
+	}
+	to.forced, to.Time = to.forced || m.forced, m.time
+	if m.kind == moveQueue {
 		info, err := w.backend.Queue(ctx, m.to.Queue)
 		switch {
 		case errors.Is(err, backend.ErrUnavailable) || errors.Is(err, backend.ErrDenied):
@@ -209,21 +275,21 @@ func (w *offsetWriter) takeTail(ctx context.Context, to map[backend.Queue]layout
 		case m.to.Offset > info.Next:
 			return w.bad(fmt.Errorf("queue %s ends at offset %d, before %d", info.Name(), info.Next, m.to.Offset))
 		}
-		to[info.Queue] = m.to.Offset
-		return w.sub.PrepareMove(ctx, info.Queue)
+		to.Offsets[info.Queue] = max(m.to.Offset, info.First)
+		return w.prepare(ctx, m, info.Queue)
 	}
 	queues, err := w.backend.Queues(ctx, w.topic)
 	for i := 0; i < len(queues) && err == nil; i++ {
 		switch q := queues[i]; m.kind {
 		case moveToStart:
-			to[q.Queue] = q.First
+			to.Offsets[q.Queue] = q.First
 		case moveToEnd:
-			to[q.Queue] = q.Next
+			to.Offsets[q.Queue] = q.Next
 		default:
-			to[q.Queue], err = w.backend.OffsetAt(ctx, q.Queue, m.time)
+			to.Offsets[q.Queue], err = w.backend.OffsetAt(ctx, q.Queue, m.time)
 		}
 		if err == nil {
-			err = w.sub.PrepareMove(ctx, queues[i].Queue)
+			err = w.prepare(ctx, m, queues[i].Queue)
 		}
 	}
 	return err
@@ -236,19 +302,28 @@ func (w *offsetWriter) Flush(ctx context.Context) error {
 	if w.err != nil {
 		return w.err
 	}
-	to := maps.Clone(w.to)
-	if err := w.takeTail(ctx, to); err != nil || len(to) == 0 {
+	to := plan{Position: backend.Position{Offsets: maps.Clone(w.to)}}
+	if err := w.takeTail(ctx, &to); err != nil || len(to.Offsets) == 0 {
 		return err
 	}
 	defer w.keep()
-	if w.err = mayPlaceGroup(w.backend, w.opener, w.topic); w.err != nil { // the policy may be newer than the open
-		return w.err
-	}
-	if w.err = w.sub.Move(ctx, to); w.err == nil {
-		clear(w.to)
+	if w.err = w.move(ctx, to); w.err == nil {
 		w.applied = len(moveWords(string(w.tail))) > 0
 	}
 	return w.err
+}
+
+func (w *offsetWriter) move(ctx context.Context, to plan) error {
+	err := mayPlaceGroup(w.backend, w.opener, w.topic) // the policy may be newer than the open
+	if err == nil && to.forced {
+		err = w.sub.ForceMove(ctx, to.Position)
+	} else if err == nil {
+		err = whenOnline(w.sub.Move(ctx, to.Offsets), remedyForce)
+	}
+	if err == nil {
+		clear(w.to)
+	}
+	return err
 }
 
 func (w *offsetWriter) Sync(ctx context.Context) error { return w.Flush(ctx) }

@@ -9,7 +9,8 @@ import org.apache.rocketmq.client.apis.consumer.PushConsumer;
 
 /**
  * A push consumer behind a proxy's gRPC port. It says that it has started, prints each body on a line, and leaves when
- * its input ends. It has a JVM of its own, as its jar and the broker's have different classes of the same names.
+ * its input ends. It fails the body "poison". It has a JVM of its own, as its jar and the broker's have
+ * different classes of the same names.
  */
 public final class GrpcConsumer {
     public static void main(String[] args) throws Exception {
@@ -23,10 +24,11 @@ public final class GrpcConsumer {
                 .setConsumerGroup(group)
                 .setSubscriptionExpressions(Map.of(topic, FilterExpression.SUB_ALL))
                 .setMessageListener(message -> {
+                    String body = StandardCharsets.UTF_8.decode(message.getBody()).toString();
                     synchronized (System.out) {
-                        System.out.println(StandardCharsets.UTF_8.decode(message.getBody()));
+                        System.out.println(body + " at attempt " + message.getDeliveryAttempt());
                     }
-                    return ConsumeResult.SUCCESS;
+                    return body.equals("poison") ? ConsumeResult.FAILURE : ConsumeResult.SUCCESS;
                 })
                 .build();
             System.out.println("started");
