@@ -143,5 +143,5 @@ func (w *writer) recover(p openPlan, inv *inventory.Inventory, rebuild bool) (*r
 		return nil, err
 	}
 	w.opened = append(w.opened, w.offsets)
-	return damage, errors.Join(vfs.IgnoreShortage(w.checkpointer.Take()), storedir.IgnoreShortage(w.export()))
+	return damage, errors.Join(vfs.IgnoreShortage(w.checkpointer.Take()), vfs.IgnoreShortage(w.export()))
 }
