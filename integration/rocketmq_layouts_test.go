@@ -77,7 +77,7 @@ func TestMountsFollowLightQueuesBatchesAndDLedger(t *testing.T) {
 		l.s.bash(`rm -rf store/batchconsumequeue`)
 		l.start("store", "enableDLegerCommitLog=true", "dLegerGroup=broker-a", "dLegerSelfId=n0", fmt.Sprint("dLegerPeers=n0-127.0.0.1:", l.port+9))
 		l.eventually("the broker leads", func() bool { return len(adminRows(l.tryAdmin("topicStatus", "-t", "orders"), "broker-a")) > 0 })
-		l.shows(`grep -c '^health: .*upgraded to DLedger; run mqfs reload' status`, "1\n")
+		l.shows(`grep -c '^failure: .*upgraded to DLedger; run mqfs reload' status`, "1\n")
 		l.s.bash(`mqfs reload early`)
 		l.send("orders", 300, 3900)
 		l.agree()
