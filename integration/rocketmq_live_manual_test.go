@@ -23,6 +23,7 @@ var manualPrints = []struct{ word, pattern string }{
 	{"consumequeue/", `\n2\t.*\tscone\n$`},
 	{"ls topics/", `^0\n$`},
 	{"ls topics", `\norders\n`},
+	{"billing/orders/status", `(?m)^lag: +2\b`},
 	{"orders/status", `\n0\t0\t3\t3\t`},
 	{"checkpoint", `read-only`},
 	{"*/lag", `groups/billing/orders/lag:2\n`},
@@ -80,7 +81,7 @@ func checkManual(l *liveStore) {
 		}
 		for _, span := range codeSpan.FindAllStringSubmatch(cells[1], -1) {
 			code := strings.ReplaceAll(span[1], `\|`, "|")
-			if after, ok := manualChanges[name]; ok {
+			if after, ok := manualChanges[name]; ok && runnable {
 				changes = append(changes, code, after)
 			} else if runnable {
 				checkPrinted(l, code, l.s.bash(`cd late; id=$1 unique=$2; `+code, tea.ID, tea.UniqKey))
