@@ -119,6 +119,19 @@ func TestClusterFindsMessagesInTheTimer(t *testing.T) {
 	eachDefaultCluster(t, func(_ *testing.T, _ *sandbox, c *testCluster) { c.checkWaiting(true) })
 }
 
+func TestClusterFindsTheRetryOfAPopConsumer(t *testing.T) {
+	eachDefaultCluster(t, func(t *testing.T, s *sandbox, c *testCluster) {
+		c.createTopicOn("revived", 1, "broker-a")
+		c.mount("mnt")
+		s.bash(`echo a > mnt/topics/revived/keys/revived; mkdir mnt/groups/reviver`)
+		const await = `until [[ $(jq -r .topic mnt/json/keys/revived | xargs) == "$1" ]]; do sleep 0.2; done`
+		c.pop("reviver", "revived", time.Second)
+		s.bash(await, "revived %RETRY%reviver_revived")
+		c.pop("reviver", "revived", time.Hour)
+		s.bash(await, "revived")
+	})
+}
+
 // checkWaiting sends messages whose body and key say what becomes of them, and looks for them on the cluster and in the broker's store.
 func (c *testCluster) checkWaiting(timer bool) {
 	const longestLevel = 18
@@ -224,7 +237,7 @@ func TestClusterReadsACompactedTopic(t *testing.T) {
 		c.prints("mnt", `cat topics/thinned/keys/busy`, busy)
 		c.prints("exact", `stat -c %s `+queue+`/messages`, fmt.Sprint(len(all)+1))
 		c.prints(".", `cat followed`, "1 "+all)
-		c.prints("mnt", `tail -n 1 topics/thinned/status | cut -f 2-3`, "2 1007")
+		c.prints("mnt", `tail -n 1 topics/thinned/status | cut -f 2-4`, fmt.Sprint("2 1007 ", len(want)))
 	})
 }
 
@@ -238,7 +251,7 @@ func TestClusterCompactedTopicIsReadByAUserWhoMayOnlySubscribe(t *testing.T) {
 		c.produceKeyed("holes", "", "a", "", "b", "")
 		s.mount(append(c.flags(), "--credentials", c.file("reader.credentials"), "mnt")...)
 		s.bash(`until [[ -e mnt/topics/holes/queues/broker-a.0/at/3 ]]; do sleep 0.1; done`)
-		c.prints("mnt", `cat topics/holes/{messages,keys/a}; tail -n 1 topics/holes/status | cut -f 2-3`, "1 3 1 1 4")
+		c.prints("mnt", `cat topics/holes/{messages,keys/a}; tail -n 1 topics/holes/status | cut -f 2-4`, "1 3 1 1 4 2")
 	})
 }
 

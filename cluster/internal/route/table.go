@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -17,6 +18,7 @@ import (
 	"mqfs/cluster/internal/concurrent"
 	"mqfs/cluster/internal/remoting"
 	"mqfs/cluster/internal/state"
+	"mqfs/layout"
 )
 
 // Table keeps the route of each topic that has been used. It evicts none,
@@ -175,23 +177,35 @@ func (t *Table) endEpochLocked(topic string) error {
 	return t.Epochs.NextEpoch(topic)
 }
 
-// Topics lists the topics in name order, without the system topics.
-func (t *Table) Topics(ctx context.Context) ([]string, error) {
+// listed returns the topics that any name server lists.
+func (t *Table) listed(ctx context.Context) (map[string]bool, error) {
 	lists, err := brokers.AskNameServers[struct {
 		Topics []string `json:"topicList"`
 	}](ctx, t.Brokers, remoting.Request(remoting.GetAllTopics))
+	listed := map[string]bool{}
+	for _, list := range lists {
+		for _, topic := range list.Topics {
+			listed[topic] = true
+		}
+	}
+	return listed, err
+}
+
+// RetryTopics lists the groups' retry topics in name order.
+func (t *Table) RetryTopics(ctx context.Context) ([]string, error) {
+	listed, err := t.listed(ctx)
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(listed)), func(topic string) bool { return !strings.HasPrefix(topic, layout.RetryPrefix) }), err
+}
+
+// Topics lists the topics in name order, without the system topics.
+func (t *Table) Topics(ctx context.Context) ([]string, error) {
+	listed, err := t.listed(ctx)
 	if err != nil {
 		return nil, err
 	}
 	known, err := t.Brokers.List(ctx)
 	if err != nil {
 		return nil, err
-	}
-	listed := map[string]bool{}
-	for _, list := range lists {
-		for _, topic := range list.Topics {
-			listed[topic] = true
-		}
 	}
 	t.mu.Lock()
 	used := slices.Collect(maps.Keys(t.known))

@@ -75,10 +75,8 @@ func (a Access) ReadsSince(topic string, at int64) bool {
 		!slices.ContainsFunc(a.table.Rows[topic].Earlier, func(e earlier) bool { return at <= e.Until && !e.allow(a.user, read) })
 }
 
-const retryPrefix = "%RETRY%"
-
 // carrierPrefixes start the names of the topics for dead letters, and of a broker's for retries, delays and transactions.
-var carrierPrefixes = []string{deadletter.Prefix, retryPrefix, layout.ScheduleTopic, "rmq_sys_", "RMQ_SYS_", "TRANS_CHECK_MAX_TIME_TOPIC"}
+var carrierPrefixes = []string{deadletter.Prefix, layout.RetryPrefix, layout.ScheduleTopic, "rmq_sys_", "RMQ_SYS_", "TRANS_CHECK_MAX_TIME_TOPIC"}
 
 // Carries reports whether a topic holds messages that belong to other topics as well.
 func Carries(topic string) bool {
@@ -104,7 +102,7 @@ func (a Access) Shows(r layout.Record) bool {
 		}
 	}
 	// POP retries a message in %RETRY%<group>_<topic>, and notes its topic nowhere else. Either name may have that separator.
-	if strings.HasPrefix(topic, retryPrefix) && p.Get(layout.PropRetryTopic) == nil {
+	if strings.HasPrefix(topic, layout.RetryPrefix) && p.Get(layout.PropRetryTopic) == nil {
 		for i, c := range topic {
 			if (c == '_' || c == '+') && !a.ReadsSince(topic[i+1:], r.Stored()) {
 				return false

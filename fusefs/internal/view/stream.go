@@ -100,7 +100,7 @@ func (s *Stream) Exact() bool { return s.exact }
 // nextBatch is the next of a cursor at a boundary, which fails rather than let a deletion move the messages.
 // It returns the cursor to go on with.
 func (s *Stream) nextBatch(ctx context.Context, at boundary, c cursor) ([]backend.Item, cursor, error) {
-	if !c.skipsDeleted() && !(s.can.Networked && s.table.furthestSeen().compacted()) {
+	if mayMove := c.skipsDeleted() || s.can.Networked && s.table.furthestSeen().compacted(); !mayMove {
 		items, err := c.next(ctx)
 		for errors.Is(err, errNewGap) {
 			var past cursor
