@@ -146,3 +146,29 @@ func TestClusterGroupOutlivesAMaster(t *testing.T) {
 		s.bash(names + `settles 'a0 a2' cat followed; kill $(cat follower); settles 0 cat $G/lag`)
 	})
 }
+
+func TestClusterGroupPassesTheHolesOfACompactedTopic(t *testing.T) {
+	eachDefaultCluster(t, func(t *testing.T, s *sandbox, c *testCluster) {
+		c.createCompacted("sparse")
+		c.mount("mnt")
+		c.produceKeyed("sparse", "", "a", "", "b", "")
+		s.bash(groupShell + `G=mnt/groups/sparse/sparse
+			settles '1 3' cat mnt/topics/sparse/messages; mkdir -p $G
+			has '^mqfs_group_lag_messages.*group="sparse".* 2$' mnt/metrics.prom
+			[ $(cat $G/lag) = 2 ]; [ $(ls $G/pending | wc -l) = 2 ]; [ $(tail -n 1 mnt/topics/sparse/status | cut -f 4) = 2 ]
+			[ "$(xargs < $G/consume)" = '1 3' ]; [ $(cat $G/lag) = 0 ]`)
+	})
+}
+
+// RocketMQ 5 does not tell such a user the clients, and that must not hide the rest.
+func TestClusterGroupStatusForAUserWhoMayOnlySubscribe(t *testing.T) {
+	eachGuardedCluster(t, func(t *testing.T, s *sandbox, c *testCluster) {
+		c.createTopicOn("watched", 1, "broker-a")
+		c.mount("mnt")
+		s.mount(append(c.flags(), "--credentials", c.file("reader.credentials"), "reader")...)
+		s.bash(groupShell + `G=groups/watched/watched
+			seq 2 > mnt/topics/watched/append; mkdir -p mnt/$G
+			has '^lag: +2$' reader/$G/status; has '^clients: +0$' mnt/$G/status
+			has '^clients: +(0$|unknown .*denies)' reader/$G/status`)
+	})
+}

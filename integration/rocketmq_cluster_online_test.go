@@ -136,6 +136,12 @@ func TestClusterResendsToAnOrderlyConsumer(t *testing.T) {
 		c.mount("mnt")
 		const names = groupShell + `G=mnt/groups/inorder/inorder; `
 		s.bash(names + `printf '%s\n' early late alive > mnt/topics/inorder/keys/k; mkdir -p $G; mv $G/pending/*[01]-k $G/dead/`)
+		// RocketMQ 5 turns a copy back while the group has any queue locked, here in another topic.
+		s.bash(names + `O=mnt/groups/inorder/inorder-too
+			mkdir mnt/topics/inorder-too $O; echo job > mnt/topics/inorder-too/append; mv $O/pending/* $O/claimed/job
+			refused 'mv: cannot' mv $G/dead/*1-k $G/retry/; grep 'EBUSY.*back in dead/' mnt/errors
+			settles 'early late' grep -rh . $G/dead; [ -e $G/dead/*2-k ]
+			rmdir $O`)
 		// With nobody online the copy waits in the retry topic. The mount's own locks must not turn it back.
 		s.bash(names + `mv $G/dead/*0-k $G/retry/; has '^retries: +1 ' $G/status; [ "$(cat $G/dead/*)" = late ]`)
 		java := listening{Group: "inorder", Topic: "inorder", Orderly: true}
@@ -181,6 +187,7 @@ func TestClusterGroupYieldsToPop(t *testing.T) {
 			refused busy cat $G/consume
 			refused busy put end $G/offset
 			refused busy rmdir $G
+			refused busy rm -r mnt/groups/popped
 			for line in 'client: +unnamed: pop' 'inflight: unknown' 'retries: +1 ' 'lag: +2$'; do has "^$line" $G/status; done`)
 
 		// A push consumer in POP mode tells its queues, and reads the group's own retry topic too.
@@ -190,6 +197,23 @@ func TestClusterGroupYieldsToPop(t *testing.T) {
 		s.bash(names + `has '^client: .*listening-popped.*: pop, 1 in flight, queues broker-a.\*$' $G/status`)
 		java.Stop = true
 		c.listen(java)
+	})
+}
+
+func TestClusterLagCountsPopRetriesUnderTheirSecondName(t *testing.T) {
+	eachDefaultClusterAlone(t, func(t *testing.T, s *sandbox, c *testCluster) {
+		set := func(value string) {
+			c.admin("updateBrokerConfig", "-b", c.address, "-k", "enableRetryTopicV2", "-v", value)
+		}
+		set("true")
+		defer set("false")
+		c.createTopicOn("plus", 1, "broker-a")
+		c.mount("mnt")
+		s.bash(`echo one > mnt/topics/plus/append; mkdir -p mnt/groups/plus/plus`)
+		c.pop("plus", "plus", time.Second)
+		s.bash(groupShell + `
+			has '^retries: +1 ' mnt/groups/plus/plus/status; has '^oldest: +[0-9]' mnt/groups/plus/plus/status
+			[ "$(cat mnt/topics/%RETRY%plus+plus/messages mnt/groups/plus/plus/lag | xargs)" = 'one 1' ]`)
 	})
 }
 

@@ -8,7 +8,9 @@ import (
 	"time"
 
 	"mqfs/backend"
+	"mqfs/cluster/internal/clustertest"
 	"mqfs/cluster/internal/remoting"
+	"mqfs/cluster/internal/remoting/remotingtest"
 	"mqfs/layout"
 )
 
@@ -32,6 +34,21 @@ func TestAProxysClientStaysUntilItLeavesOrLapses(t *testing.T) {
 	}
 	if all, _ := p.clientsOf(t.Context(), "other"); len(all) > 0 {
 		t.Error(all)
+	}
+}
+
+func TestAClientThatHangsIsAskedOnceAndFailsNothingElse(t *testing.T) {
+	s := clustertest.NewCluster(t, false)
+	s.With(func() { s.Masters["a"].Consumer = "hung" })
+	s.On(remoting.GetConsumerRunningInfo, func(string, remotingtest.Request) {})
+	f := &Finder{Brokers: clustertest.Connect(t, s.NameServers()...).Brokers}
+	for range 2 {
+		if all, err := f.Describe(t.Context(), []string{"a", "b"}, "g", "t"); err != nil || len(all) != 1 || all[0].Unknown != "it did not answer in time" {
+			t.Fatal(all, err)
+		}
+	}
+	if asked := s.Requests(remoting.GetConsumerRunningInfo); len(asked) != 1 {
+		t.Error(asked)
 	}
 }
 

@@ -5,8 +5,11 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/magiconair/properties"
+
 	"mqfs/backend"
 	"mqfs/cluster/internal/clients"
+	"mqfs/cluster/internal/remoting"
 	"mqfs/layout"
 )
 
@@ -31,6 +34,17 @@ func (c *Consumers) Clients(ctx context.Context, group, topic string) ([]backend
 		}
 	}
 	return all, err
+}
+
+// settings asks a master for its own anew, as a wrong guess would misplace a group or a letter.
+func (c *Consumers) settings(ctx context.Context, broker string) (*properties.Properties, error) {
+	reply, err := c.Groups.Brokers.CallMaster(ctx, broker, remoting.Request(remoting.GetBrokerConfig))
+	if err != nil {
+		return nil, err
+	} else if reply.Code != remoting.Success {
+		return nil, reply.Refusal(broker)
+	}
+	return (&properties.Loader{Encoding: properties.UTF8, DisableExpansion: true}).LoadBytes(reply.Body)
 }
 
 // RetryTopics goes by the group's offsets, which a broker sets as it makes a topic for POP. Only the group's own retry

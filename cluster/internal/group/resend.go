@@ -80,6 +80,13 @@ func (r resend) sendBack(ctx context.Context) error {
 // It would make one and keep it, so this makes one for the moment.
 func (r resend) sendToPop(ctx context.Context, retries string) (err error) {
 	tables, namesake := r.Groups.Tables, strings.TrimPrefix(retries, layout.RetryPrefix)
+	settings, err := r.settings(ctx, r.broker)
+	if err != nil {
+		return err
+	}
+	if settings.GetBool("enableRetryTopicV2", false) && !settings.GetBool("retrieveMessageFromPopRetryTopicV1", true) {
+		return backend.Errorf(backend.ErrInvalid, "%s takes no message for a retry topic with + in its name, and reads no other; set its retrieveMessageFromPopRetryTopicV1=true", r.broker)
+	}
 	groups, err := tables.fromMaster(ctx, groupsTable, r.broker)
 	if err != nil {
 		return err

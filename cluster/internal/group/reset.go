@@ -3,7 +3,6 @@ package group
 import (
 	"context"
 	"fmt"
-	"regexp"
 	"slices"
 	"time"
 
@@ -12,10 +11,6 @@ import (
 	"mqfs/cluster/internal/remoting"
 	"mqfs/cluster/internal/route"
 )
-
-// resetsItself matches the setting with which a broker moves a group by itself, and tells each consumer at its next
-// request. Otherwise it takes only a time, and passes the new offsets to the clients that are connected.
-var resetsItself = regexp.MustCompile(`(?m)^useServerSideResetOffset=true\s*$`)
 
 // Reset changes nothing unless every broker answers, and has a way to move its consumers.
 func (c *Consumers) Reset(ctx context.Context, group, topic string, to backend.Position) error {
@@ -68,27 +63,24 @@ func (c *Consumers) planReset(ctx context.Context, r *route.Route, broker, group
 	if err != nil {
 		return nil, err
 	}
-	settings, err := c.Groups.Brokers.CallMaster(ctx, broker, remoting.Request(remoting.GetBrokerConfig))
+	settings, err := c.settings(ctx, broker)
 	if err != nil {
 		return nil, err
-	} else if settings.Code != remoting.Success {
-		return nil, settings.Refusal(broker)
 	}
 
-	refuse := func(format string, args ...any) error {
-		return backend.Errorf(backend.ErrTaken, format+"; stop the consumers, and write the position again", args...)
-	}
-	if resetsItself.Match(settings.Body) {
+	if settings.GetBool("useServerSideResetOffset", false) { // it tells each consumer at its next request
 		if i := slices.IndexFunc(online.Clients, func(c clients.Client) bool { return c.Broadcast }); i >= 0 {
 			return nil, backend.Errorf(backend.ErrTaken, "the client %s broadcasts, and so keeps offsets of its own, which %s cannot move", online.Clients[i], broker)
 		}
 		return requests, nil
 	}
+	// This broker takes only a time, and passes the new offsets to the clients that are connected.
+	const stopThem = "stop the consumers, and write the position again"
 	switch deaf := slices.IndexFunc(online.Clients, func(c clients.Client) bool { return c.Active || c.Proxy != "" }); {
 	case deaf >= 0:
-		return nil, refuse("%s can move only the push consumers that are connected to it, and the client %s is not one", broker, online.Clients[deaf])
+		return nil, backend.Errorf(backend.ErrTaken, "%s can move only the push consumers that are connected to it, and %s is not one; %s", broker, online.Clients[deaf], stopThem)
 	case !online.LastPop.IsZero():
-		return nil, refuse("%s cannot move POP consumers while its useServerSideResetOffset is false", broker)
+		return nil, backend.Errorf(backend.ErrTaken, "%s cannot move POP consumers while its useServerSideResetOffset is false; %s", broker, stopThem)
 	case to.Time.IsZero():
 		return nil, backend.Errorf(backend.ErrInvalid, "%s moves online consumers only by time, not to an offset; write force with start, end or a time", broker)
 	case to.Time.After(time.Now()):
