@@ -55,12 +55,6 @@ func replayExport(t *testing.T, s *sandbox, c *testCluster) {
 		diff <(jq .properties.UNIQ_KEY "$1") <(grep -o '"UNIQ_KEY":"[^"]*"' replayed-singly/messages | cut -d: -f2)`, s.path("export"))
 }
 
-func (c *testCluster) createCompactedTopic(topic string) {
-	c.t.Helper()
-	c.admin("updateTopic", "-b", c.address, "-t", topic, "-r", "1", "-w", "1", "-a", "+cleanup.policy=COMPACTION")
-	c.awaitRouteTo(topic, "broker-a")
-}
-
 // checkNeedsKeys writes to a compacted topic in each way that there is.
 func (c *testCluster) checkNeedsKeys(topic string) {
 	c.t.Helper()
@@ -82,7 +76,7 @@ func (c *testCluster) checkNeedsKeys(topic string) {
 
 func TestClusterRefusesWhatCompactionWouldDrop(t *testing.T) {
 	eachDefaultCluster(t, func(t *testing.T, s *sandbox, c *testCluster) {
-		c.createCompactedTopic("needs-keys")
+		c.createCompacted("needs-keys")
 		c.mount("mnt")
 		c.checkNeedsKeys("needs-keys")
 	})
@@ -94,7 +88,7 @@ func TestClusterRefusesWhatCompactionWouldDropUnderACL(t *testing.T) {
 		if c.version == "4" { // it has no compaction
 			return
 		}
-		c.createCompactedTopic("needs-keys")
+		c.createCompacted("needs-keys")
 		c.createTopicOn("needs-none", 1, "broker-a")
 		c.admin("createUser", "-b", c.address, "-u", "producer", "-p", "producers-secret", "-t", "Normal")
 		c.admin("createAcl", "-b", c.address, "-s", "User:producer", "-r", "Topic:*,Group:*", "-a", "Pub,Sub", "-d", "Allow")
