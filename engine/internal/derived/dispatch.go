@@ -15,7 +15,11 @@ type pending struct {
 	err     error // of a write that could not wait
 }
 
-func (p *pending) full() bool { return p.entries >= 768<<10 || len(p.keys) >= 64<<10 }
+// maxPendingKeys take 1.5 MB.
+const maxPendingKeys = 64 << 10
+
+// maxEntries allows for about a block in each queue, within 2.5 to 15 MB.
+func (p *pending) maxEntries() int { return min(max(200*len(p.queues), 128<<10), 768<<10) }
 
 // add takes in a record.
 func (c *Cache) add(r layout.Record, indexed layout.LogOffset) {
@@ -107,18 +111,21 @@ func (c *Cache) write(q *Queue) {
 	q.pending = nil // or each queue would keep the most that it ever needed
 }
 
-// flush writes all that is pending.
-func (c *Cache) flush() error {
+// flush writes what is pending: all of it, or only what has grown to its limit.
+func (c *Cache) flush(all bool) error {
 	p := &c.pending
-	for _, q := range p.queues {
-		c.write(q)
+	if all || p.entries >= p.maxEntries() {
+		for _, q := range p.queues {
+			c.write(q)
+		}
+		p.queues, p.entries = p.queues[:0], 0
 	}
-	if p.err == nil && len(p.keys) > 0 {
+	if p.err == nil && len(p.keys) > 0 && (all || len(p.keys) >= maxPendingKeys) {
 		if p.err = c.own.ReserveKeys(p.keys); p.err == nil {
 			_, p.err = c.own.AddKeys(p.keys)
 		}
+		p.keys = p.keys[:0]
 	}
-	p.queues, p.entries, p.keys = p.queues[:0], 0, p.keys[:0]
 	if p.err != nil {
 		return writeError{p.err}
 	}

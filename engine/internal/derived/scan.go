@@ -13,7 +13,8 @@ const (
 	// A pass that is interrupted goes on from the last save.
 	saveEveryBytes = 1 << 30
 	saveEvery      = 30 * time.Second
-	reportEvery    = 4 << 20
+	// worthSaving is about as much log as can be read again in the time of a sync.
+	worthSaving = 4 << 20
 )
 
 // Pass is one reading of the log.
@@ -44,7 +45,7 @@ func (c *Cache) Resume(start layout.LogOffset, p Pass) error {
 		if err == nil {
 			err = c.scanToEnd(p)
 		}
-		if err == nil && c.Position-c.savedAt >= reportEvery { // less is quicker to read again than to sync
+		if err == nil && c.Position-c.savedAt >= worthSaving {
 			err = c.save()
 		}
 		return err
@@ -60,8 +61,7 @@ func (c *Cache) Advance(to layout.LogOffset, indexed layout.LogOffset) error {
 		return ErrStale
 	}
 	return c.guarded(func() error {
-		scanner := c.store.Log.Scan(c.Position)
-		if err := c.scan(scanner, to, Pass{Indexed: indexed}); commitlog.IsFault(err) {
+		if err := c.scan(c.store.Log.Scan(c.Position), to, Pass{Indexed: indexed}); commitlog.IsFault(err) {
 			return ErrStale
 		} else if err != nil || time.Since(c.savedOn) < saveEvery {
 			return err
@@ -147,34 +147,23 @@ func (c *Cache) followsOn(r layout.Record) bool {
 }
 
 // scan takes in records up to a limit or a fault, and writes their entries.
-func (c *Cache) scan(scanner *commitlog.Scanner, limit layout.LogOffset, p Pass) error {
-	for reported := scanner.At; ; {
-		r, ok, end := scanner.Next(limit)
-		if c.Position = scanner.At; !ok {
-			if err := c.flush(); err != nil {
-				return err
-			}
-			return end
+func (c *Cache) scan(scanner *commitlog.Scanner, limit layout.LogOffset, p Pass) (end error) {
+	for chunk := range readAhead(scanner, limit) {
+		for i := range chunk.Items {
+			c.add(chunk.Items[i].Record, p.Indexed)
 		}
-		c.add(r, p.Indexed)
-		if c.Position-reported < reportEvery && !c.pending.full() {
-			continue
-		}
-		if reported = c.Position; p.Progress != nil {
-			if err := p.Progress(c.Position); err != nil {
-				return err
-			}
-		}
+		c.Position, end = chunk.next, chunk.err
 		due := c.Position-max(c.savedAt, c.Start) >= saveEveryBytes
-		if due || c.pending.full() {
-			if err := c.flush(); err != nil {
-				return err
-			}
+		err := c.flush(due || chunk.last)
+		if err == nil && due {
+			err = c.save()
 		}
-		if due {
-			if err := c.save(); err != nil {
-				return err
-			}
+		if err == nil && p.Progress != nil {
+			err = p.Progress(c.Position)
+		}
+		if err != nil {
+			return err
 		}
 	}
+	return end
 }
