@@ -172,7 +172,7 @@ func (t *tailer) indexProblem() (problem, err error) {
 		missing = !saved.IndexOn || t.lostIndexFile(names, saved.Index)
 	}
 	if missing {
-		return backend.Errorf(backend.ErrNoIndex, "keys cannot be looked up, as the Index is off or files in %s are missing; a writable mount rebuilds them",
+		return backend.Errorf(backend.ErrNoIndex, "keys cannot be looked up, as the Index is off or files in %s are missing; a writable mount rebuilds them, or for an Index in RocksDB, mount the cluster",
 			t.files.Path(storedir.IndexDir)), nil
 	}
 	_, _, err = t.inv.DetectIndexShape()

@@ -205,8 +205,12 @@ func (k Keys) gap(s search) error {
 			to = min(to, files[i].Header.FirstOffset)
 		}
 		err := f.Sample(max(covered, start), to, func(r layout.Record) bool {
-			lost = r.LogOffset() > covered && r.LogOffset() < to && k.r.table.Live(r) && k.derivedLacks(s, r)
-			return !lost
+			keys := f.AppendKeys(nil, r)
+			if r.LogOffset() <= covered || r.LogOffset() >= to || len(keys) == 0 || !k.r.table.Live(r) {
+				return true
+			}
+			lost = !k.derivedHas(s, keys[0])
+			return false
 		})
 		if lost {
 			return backend.Errorf(backend.ErrNoIndex, "some keys cannot be looked up, as a file is missing or incomplete %s; %s", where, RebuildRemedy)
@@ -217,15 +221,13 @@ func (k Keys) gap(s search) error {
 	}
 }
 
-// derivedLacks reports whether a record has keys, and the Index of the derived queues does not stand in for the store's.
-func (k Keys) derivedLacks(s search, r layout.Record) bool {
-	keys := k.r.files.AppendKeys(nil, r)
-	if len(keys) == 0 || len(s.indexes) == 1 {
-		return len(keys) > 0
+// derivedHas reports whether there is an Index of derived queues, and it has a key.
+func (k Keys) derivedHas(s search, key keyindex.Key) (has bool) {
+	s.Hashes, s.From, s.To, s.unindexed = []int32{key.Hash}, key.LogOffset, key.LogOffset+1, nil
+	for _, index := range s.indexes[1:] {
+		has, _ = index.Any(k.inFiles(s), func(layout.LogOffset) bool { return true }) // after an error it is not known to
 	}
-	s.Hashes, s.From, s.To, s.unindexed = []int32{keys[0].Hash}, r.LogOffset(), r.LogOffset()+1, nil
-	has, _ := s.indexes[1].Any(k.inFiles(s), func(layout.LogOffset) bool { return true }) // after an error it is not known to
-	return !has
+	return has
 }
 
 // Recent returns the distinct keys, as stored, of live messages among the newest Index entries.
