@@ -56,7 +56,7 @@ type Capabilities struct {
 	Timer func(ctx context.Context, q Queue, d Delay) (layout.Properties, error)
 	// Unkeyed, if set, returns why a queue takes no message without a key, or nil if it does.
 	Unkeyed func(ctx context.Context, q Queue) error
-	// Manages, if set, fails with ErrOtherCluster if this mount may not change the topics on a broker.
+	// Manages, if set, fails with ErrOtherCluster if this mount may not change the topics and groups on a broker.
 	Manages func(ctx context.Context, broker string) error
 	// State is where the mount keeps what RocketMQ has no place for. Only a read-only cluster lacks it.
 	State *State
@@ -130,4 +130,12 @@ type Extents interface {
 	Locate(ctx context.Context, t Text, position int64) (offset layout.QueueOffset, start int64, err error)
 	// Floor returns a log offset before which all of a queue's deleted messages lay, and none of its others.
 	Floor(ctx context.Context, q Queue, epoch Epoch) (layout.LogOffset, error)
+}
+
+// CheckManages calls Manages, if it is set.
+func (c *Capabilities) CheckManages(ctx context.Context, broker string) error {
+	if c.Manages == nil {
+		return nil
+	}
+	return c.Manages(ctx, broker)
 }

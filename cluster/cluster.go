@@ -126,16 +126,17 @@ func Open(ctx context.Context, o Options) (*Cluster, error) {
 // common is what all the parts are built from.
 type common struct {
 	Options
-	client   *brokers.Client
-	dir      *state.Dir
-	acked    *send.Acked
-	readOnly error // why nothing may be changed, or nil
+	client     *brokers.Client
+	dir        *state.Dir
+	acked      *send.Acked
+	compaction *route.Compaction
+	readOnly   error // why nothing may be changed, or nil
 }
 
 // assemble builds the parts, each from those before it.
 func assemble(o Options, client *brokers.Client, dir *state.Dir) *Cluster {
 	o.Log = cmp.Or(o.Log, slog.New(slog.DiscardHandler))
-	with := common{Options: o, client: client, dir: dir, acked: new(send.Acked)}
+	with := common{Options: o, client: client, dir: dir, acked: new(send.Acked), compaction: &route.Compaction{Brokers: client}}
 	if !o.Writable {
 		with.readOnly = backend.Errorf(backend.ErrReadOnly, "the cluster is mounted read-only; mount it with --writable and --state to change it")
 	}
@@ -144,9 +145,9 @@ func assemble(o Options, client *brokers.Client, dir *state.Dir) *Cluster {
 	if dir.Journals != nil {
 		c.capabilities.Upgrade = dir.Upgrade
 	}
-	topics := c.addWriting(with)
+	sender, topics := c.addWriting(with)
 	c.addReading(with)
-	leases := c.addGroups(with, topics)
+	leases := c.addGroups(with, sender, topics)
 	c.close = sync.OnceValue(func() error {
 		leases.Close()
 		client.Close()

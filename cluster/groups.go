@@ -5,10 +5,11 @@ import (
 	"mqfs/cluster/internal/clients"
 	"mqfs/cluster/internal/group"
 	"mqfs/cluster/internal/lease"
+	"mqfs/cluster/internal/send"
 )
 
 // addGroups builds the parts that keep consumer groups.
-func (c *Cluster) addGroups(with common, topics *admin.Topics) *lease.Manager {
+func (c *Cluster) addGroups(with common, sender *send.Sender, topics *admin.Topics) *lease.Manager {
 	tables := &group.Tables{Brokers: with.client, Cluster: with.Cluster}
 	topics.OffsetsChanged = tables.OffsetsChanged
 	finder := &clients.Finder{Brokers: with.client, Proxies: &clients.Proxies{Source: c, Queues: c.capabilities.Glance}}
@@ -18,6 +19,6 @@ func (c *Cluster) addGroups(with common, topics *admin.Topics) *lease.Manager {
 	}}
 	groups := &group.Service{Brokers: with.client, Routes: c.routes, Tables: tables, Leases: leases, ErrReadOnly: with.readOnly}
 	c.offsets, c.capabilities.Leases = groups, groups
-	c.capabilities.Consumers = &group.Consumers{Groups: groups, Finder: finder}
+	c.capabilities.Consumers = &group.Consumers{Groups: groups, Finder: finder, Sender: sender}
 	return leases
 }

@@ -4,7 +4,6 @@ import (
 	"mqfs/cluster/internal/brokers"
 	"mqfs/cluster/internal/lookup"
 	"mqfs/cluster/internal/read"
-	"mqfs/cluster/internal/route"
 )
 
 // addReading builds the parts that read messages by offset, key and id.
@@ -13,7 +12,7 @@ func (c *Cluster) addReading(with common) {
 	hosts, settings := &brokers.Hosts{Brokers: client}, &brokers.SettingsCache{Call: client.CallAny}
 	puller := &read.Puller{Brokers: client, Traffic: &c.traffic}
 	dispatch := &read.Dispatch{Brokers: client, Settings: settings}
-	c.queues = &read.Queues{Brokers: client, Routes: c.routes, Puller: puller, Dispatch: dispatch, Acked: with.acked, Compaction: &route.Compaction{Brokers: client}}
+	c.queues = &read.Queues{Brokers: client, Routes: c.routes, Puller: puller, Dispatch: dispatch, Acked: with.acked, Compaction: with.compaction}
 	c.reader = &read.Reader{Routes: c.routes, Queues: c.queues, Puller: puller, Hosts: hosts}
 	c.finder = &lookup.Finder{
 		Brokers: client, Hosts: hosts, Settings: settings, Routes: c.routes,

@@ -47,28 +47,12 @@ func (c *testCluster) awaitLine(from *jvm, text string) {
 }
 
 // consumeByGRPC starts the proxy, and a push consumer behind its gRPC port, which prints each body on a line for
-// awaitLine. The group must exist. The consumer stays until the test ends, or leave is called.
-func (c *testCluster) consumeByGRPC(group, topic string) (consumer *jvm, leave func()) {
+// awaitLine. The group must exist. The consumer stays until the test ends.
+func (c *testCluster) consumeByGRPC(group, topic string) *jvm {
 	c.t.Helper()
 	c.startProxy()
-	consumer = c.launchIn(c.t.TempDir(), "grpc", c.addressOf("proxy-grpc"), group, topic)
+	consumer := c.launchIn(c.t.TempDir(), "grpc", c.addressOf("proxy-grpc"), group, topic)
 	c.t.Cleanup(func() { consumer.end(syscall.SIGKILL) })
 	c.awaitLine(consumer, "started")
-	return consumer, func() {
-		defer consumer.limit()()
-		c.check(consumer.stdin.(io.Closer).Close())
-		c.check(consumer.Wait())
-	}
-}
-
-func TestClusterWritesReachAConsumerBehindAProxy(t *testing.T) {
-	eachDefaultCluster(t, func(t *testing.T, s *sandbox, c *testCluster) {
-		c.startOtherCluster()
-		c.mount("mnt")
-		s.bash(`mkdir mnt/topics/proxied mnt/groups/proxied-readers`)
-		consumer, leave := c.consumeByGRPC("proxied-readers", "proxied")
-		s.bash(`echo through the proxy > mnt/topics/proxied/append`)
-		c.awaitLine(consumer, "through the proxy")
-		leave()
-	})
+	return consumer
 }

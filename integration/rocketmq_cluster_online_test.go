@@ -18,6 +18,7 @@ func TestClusterGroupsStayInTheirCluster(t *testing.T) {
 		c.startOtherCluster()
 		c.createTopicOn("spanning", 1, "broker-a", "broker-x")
 		c.createTopicOn("abroad", 1, "broker-x")
+		c.createTopicOn("%RETRY%namesake", 1, "broker-x")
 		c.mount("here")
 		c.mount("--cluster", "OtherCluster", "there")
 		s.mount("--namesrv", c.addressOf("namesrv-1"), "--writable", "--state", "both.state", "both")
@@ -36,9 +37,16 @@ func TestClusterGroupsStayInTheirCluster(t *testing.T) {
 			echo 'broker-x.0 1' > there/groups/namesake/spanning/offset
 			[ -z "$(ls here/groups/namesake)" ]
 			settles '' mkdir here/groups/namesake/spanning
+			H=here/groups/namesake/spanning
+			refused 'not permitted' put 'broker-x.0 2' $H/offset
+			echo a > here/topics/spanning/queues/broker-a.0/append
+			settles '' put end $H/offset; settles 'broker-a.0 1 broker-x.0 1' cat $H/offset
+			echo force 2h > $H/offset; settles 'broker-a.0 0 broker-x.0 1' cat $H/offset
+			echo '{"body":"retry","properties":{"RETRY_TOPIC":"spanning"}}' > there/json/topics/%RETRY%namesake/append
+			settles retry cat here/topics/%RETRY%namesake/messages; has '^retries: +0 ' $H/status
 			rm -r here/groups/namesake; [ ! -e here/groups/namesake ]
 			[ "$(ls there/groups/namesake | xargs)" = 'abroad spanning' ]
-			settles 2 cat there/groups/namesake/spanning/lag`)
+			settles 4 cat there/groups/namesake/spanning/lag`)
 		if has("broker-a", "namesake") || !has("broker-x", "namesake") {
 			t.Error("the group has not gone from DefaultCluster alone")
 		}
@@ -236,12 +244,13 @@ func TestClusterGroupYieldsBehindAProxy(t *testing.T) {
 		s.bash(names + `settles '' put start $R/offset; settles first cat $R/consume`)
 
 		c.admin("updateSubGroup", "-b", c.address, "-g", "grpc", "-r", "1", "-p", `{"type":"CUSTOMIZED","customizedRetryPolicy":{"next":[1000,1000,1000]}}`)
-		consumer, _ := c.consumeByGRPC("grpc", "behind")
+		consumer := c.consumeByGRPC("grpc", "behind")
 		c.awaitLine(consumer, "first at attempt 1")
 		s.bash(names + `refused busy cat $G/consume; echo poison > mnt/topics/behind/append`)
 		c.awaitLine(consumer, "poison at attempt 2")
 		s.bash(names + `
 			has '^client: .* behind the proxy .*: pop, queues unknown' $G/status; has '^dead: +1$' $G/status
+			mkdir mnt/groups/grpc_behind; refused busy mv $G/dead/* $G/retry/; rmdir mnt/groups/grpc_behind
 			mv $G/dead/* $G/retry/; [ ! -e mnt/groups/grpc_behind ]`)
 		c.awaitLine(consumer, "poison at attempt 1")
 		s.bash(names + `echo force start > $G/offset; echo next > mnt/topics/behind/append`)

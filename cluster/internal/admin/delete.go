@@ -41,7 +41,7 @@ func (t *Topics) DeleteTopic(ctx context.Context, topic string) error {
 	maps.DeleteFunc(own, func(broker string, _ route.QueueData) bool { return known[broker].Cluster != cluster })
 	switch {
 	case len(own) == 0:
-		return t.errElsewhere("the topic "+topic, others[0])
+		return errElsewhere("the topic "+topic, others[0], t.Cluster)
 	case len(others) > 0 && t.Brokers.HasNameServerBefore(ctx, versionDeletesByCluster):
 		return backend.Errorf(backend.ErrOtherCluster, "%s has a topic %s too, whose route a name server before 4.9.4 would drop; upgrade the name servers first", others[0], topic)
 	}

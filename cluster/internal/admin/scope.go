@@ -11,15 +11,20 @@ import (
 
 // Manages implements backend.Capabilities.Manages.
 func (t *Topics) Manages(ctx context.Context, broker string) error {
-	known, err := t.Brokers.List(ctx)
-	if b, listed := known[broker]; listed && t.Cluster != "" && b.Cluster != t.Cluster {
-		return t.errElsewhere(broker, b.Cluster)
+	return CheckScope(ctx, t.Brokers, t.Cluster, broker)
+}
+
+// CheckScope fails for a broker outside a cluster. An empty name stands for every cluster.
+func CheckScope(ctx context.Context, client *brokers.Client, cluster, broker string) error {
+	known, err := client.List(ctx)
+	if b, listed := known[broker]; listed && cluster != "" && b.Cluster != cluster {
+		return errElsewhere(broker, b.Cluster, cluster)
 	}
 	return err
 }
 
-func (t *Topics) errElsewhere(what, cluster string) error {
-	return backend.Errorf(backend.ErrOtherCluster, "%s is in the cluster %s, and this mount changes only %s; mount with --cluster %[2]s", what, cluster, t.Cluster)
+func errElsewhere(what, cluster, own string) error {
+	return backend.Errorf(backend.ErrOtherCluster, "%s is in the cluster %s, and this mount changes only %s; mount with --cluster %[2]s", what, cluster, own)
 }
 
 // clustersOf returns, in order, the clusters that have a topic of that name. Name servers give them one route.

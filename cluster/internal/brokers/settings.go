@@ -27,6 +27,8 @@ type Settings struct {
 	NameServers      string
 	DLedger          bool
 	KeepsRetryTopics bool // of POP consumers, when their topic is deleted
+	SkipsOldRetries  bool // POP reads only the retry topics of its second naming
+	ResetsOffsets    bool // by itself, where others tell the clients to
 
 	Hidden   bool // this user may see none of them
 	Version5 bool // or later; even a refusal tells that
@@ -70,6 +72,18 @@ func (c *SettingsCache) GetStale(ctx context.Context, broker string) (Settings, 
 	return c.Get(ctx, broker)
 }
 
+// MasterSettings asks anew, and fails if they are hidden. It is for where a wrong guess would do harm.
+func (c *Client) MasterSettings(ctx context.Context, broker string) (Settings, error) {
+	reply, err := c.CallMaster(ctx, broker, remoting.Request(remoting.GetBrokerConfig))
+	if err != nil {
+		return Settings{}, err
+	}
+	if s := parseSettings(reply); !s.Hidden {
+		return s, nil
+	}
+	return Settings{}, reply.Refusal(broker)
+}
+
 func parseSettings(reply remoting.Command) Settings {
 	loader := properties.Loader{Encoding: properties.UTF8, DisableExpansion: true}
 	p, err := loader.LoadBytes(reply.Body)
@@ -92,6 +106,8 @@ func parseSettings(reply remoting.Command) Settings {
 		NameServers:      p.GetString("namesrvAddr", ""),
 		DLedger:          p.GetBool("enableDLegerCommitLog", false),
 		KeepsRetryTopics: !p.GetBool("clearRetryTopicWhenDeleteTopic", true),
+		SkipsOldRetries:  p.GetBool("enableRetryTopicV2", false) && !p.GetBool("retrieveMessageFromPopRetryTopicV1", true),
+		ResetsOffsets:    p.GetBool("useServerSideResetOffset", false),
 		Hidden:           hidden,
 		Version5:         reply.Version >= remoting.Version5,
 		fetched:          time.Now(),

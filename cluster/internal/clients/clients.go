@@ -10,6 +10,8 @@ import (
 	"slices"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"mqfs/backend"
 	"mqfs/cluster/internal/brokers"
 	"mqfs/cluster/internal/cache"
@@ -29,7 +31,8 @@ type Finder struct {
 	Brokers *brokers.Client
 	Proxies *Proxies // nil leaves them out
 
-	silent cache.LRU[string, time.Time] // when each client last failed to describe itself in time
+	silent cache.LRU[string, time.Time]           // when each client last failed to describe itself in time
+	slots  cache.LRU[string, *semaphore.Weighted] // by broker: its threads that may be kept waiting for clients
 }
 
 // Presence is what is known of a group's consumers on one broker.
@@ -153,4 +156,9 @@ func (c Client) String() string { return fmt.Sprintf("%.200q at %.60s", c.ID, c.
 // ReadsRetries reports whether any client subscribes to the group's own retry topic.
 func (p Presence) ReadsRetries() bool {
 	return slices.ContainsFunc(p.Clients, func(c Client) bool { return c.ReadsRetries })
+}
+
+// Pops reports whether any client is known to use POP now.
+func (p Presence) Pops() bool {
+	return recent(p.LastPop) || slices.ContainsFunc(p.Clients, func(c Client) bool { return c.Mode == backend.ModePop })
 }

@@ -52,6 +52,19 @@ func TestAClientThatHangsIsAskedOnceAndFailsNothingElse(t *testing.T) {
 	}
 }
 
+func TestClientsThatHangKeepFewOfABrokersThreads(t *testing.T) {
+	s := clustertest.NewCluster(t, false)
+	f := &Finder{Brokers: clustertest.Connect(t, s.NameServers()...).Brokers}
+	for i := range askWidth {
+		ctx, giveUp := context.WithCancel(t.Context())
+		s.On(remoting.GetConsumerRunningInfo, func(string, remotingtest.Request) { giveUp() })
+		f.ask(ctx, "a", fmt.Sprint("group-", i), "t", new(backend.Client))
+	}
+	if f.slotsOf("a").TryAcquire(1) || !f.slotsOf("b").TryAcquire(askWidth) {
+		t.Error("the slots that are taken are not those of the broker that still waits")
+	}
+}
+
 func TestAClientsQueuesAreReadInEitherSpelling(t *testing.T) {
 	body := `{"mqTable":{{"brokerName":"a","queueId":1,"topic":"t"}:{"cachedMsgCount":2},
 		"{\"brokerName\":\"a\",\"queueId\":0,\"topic\":\"t\"}":{"cachedMsgCount":3},

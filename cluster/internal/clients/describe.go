@@ -8,16 +8,18 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
-	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/semaphore"
 
 	"mqfs/backend"
 	"mqfs/cluster/internal/remoting"
 )
 
 const (
-	// A broker's thread waits ten seconds for a client that hangs. So few are asked at once, and such a one not again meanwhile.
+	// A broker's thread waits ten seconds for a client that hangs. So few are asked through one broker at once,
+	// whatever their groups, and such a one not again meanwhile.
 	askWidth   = 4
 	brokerWait = 10 * time.Second
 	// askTimeout is for all of a group's clients together.
@@ -43,22 +45,18 @@ func (f *Finder) Describe(ctx context.Context, brokers []string, group, topic st
 	// The limit stays under half a request's, past which the broker itself would count as hung.
 	limited, cancel := context.WithTimeout(ctx, min(askTimeout, f.Brokers.Timeout*2/5))
 	defer cancel()
-	var asking errgroup.Group
-	asking.SetLimit(askWidth)
+	var asking sync.WaitGroup
 	for i := range all {
 		c := &all[i]
 		if c.Proxy == "" {
-			asking.Go(func() error {
-				c.Unknown = f.ask(limited, via[c.ID], group, topic, c)
-				return nil
-			})
+			asking.Go(func() { c.Unknown = f.ask(limited, via[c.ID], group, topic, c) })
 			continue
 		}
 		if c.Unknown = "its proxy does not tell"; c.Mode == backend.ModeUnknown && !popping {
 			c.Mode = backend.ModePull
 		}
 	}
-	_ = asking.Wait() // each client has its own failure
+	asking.Wait()
 
 	const nameless = "a broker has only the time of its last request"
 	mayPop := func(c backend.Client) bool { return c.Mode != backend.ModePull }
@@ -73,13 +71,20 @@ func (f *Finder) Describe(ctx context.Context, brokers []string, group, topic st
 // ask fills in what a client says of itself, or returns why it cannot.
 func (f *Finder) ask(ctx context.Context, broker, group, topic string, c *backend.Client) (unknown string) {
 	const noAnswer = "it did not answer in time"
-	if ctx.Err() != nil {
-		return "there was no time to ask it"
-	} else if time.Since(f.silent.Get(c.ID)) < brokerWait {
+	if time.Since(f.silent.Get(c.ID)) < brokerWait {
 		return noAnswer
+	}
+	slots := f.slotsOf(broker)
+	if slots.Acquire(ctx, 1) != nil {
+		return "there was no time to ask it"
 	}
 	reply, err := f.Brokers.CallMaster(ctx, broker,
 		remoting.Request(remoting.GetConsumerRunningInfo, "consumerGroup", group, "clientId", c.ID, "jstackEnable", "false"))
+	if errors.Is(err, remoting.ErrNoReply) { // the broker's thread waits on
+		time.AfterFunc(brokerWait, func() { slots.Release(1) })
+	} else {
+		slots.Release(1)
+	}
 	if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
 		f.silent.Set(c.ID, time.Now())
 		return noAnswer
@@ -91,6 +96,14 @@ func (f *Finder) ask(ctx context.Context, broker, group, topic string, c *backen
 		return err.Error()
 	}
 	return ""
+}
+
+func (f *Finder) slotsOf(broker string) (slots *semaphore.Weighted) {
+	f.slots.Update(broker, func(old *semaphore.Weighted) *semaphore.Weighted {
+		slots = cmp.Or(old, semaphore.NewWeighted(askWidth))
+		return slots
+	})
+	return slots
 }
 
 // queueKey matches a queue that is written as a key, which no JSON parser takes. Some clients put it in a string.

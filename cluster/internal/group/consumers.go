@@ -4,12 +4,11 @@ import (
 	"context"
 	"errors"
 	"slices"
-
-	"github.com/magiconair/properties"
+	"sync"
 
 	"mqfs/backend"
 	"mqfs/cluster/internal/clients"
-	"mqfs/cluster/internal/remoting"
+	"mqfs/cluster/internal/send"
 	"mqfs/layout"
 )
 
@@ -17,6 +16,9 @@ import (
 type Consumers struct {
 	Groups *Service
 	Finder *clients.Finder
+	Sender *send.Sender
+
+	standInMu sync.Mutex // held while a stand-in group exists
 }
 
 // Clients lists RocketMQ's own consumers, and then the other mounts that hold the subscription.
@@ -34,17 +36,6 @@ func (c *Consumers) Clients(ctx context.Context, group, topic string) ([]backend
 		}
 	}
 	return all, err
-}
-
-// settings asks a master for its own anew, as a wrong guess would misplace a group or a letter.
-func (c *Consumers) settings(ctx context.Context, broker string) (*properties.Properties, error) {
-	reply, err := c.Groups.Brokers.CallMaster(ctx, broker, remoting.Request(remoting.GetBrokerConfig))
-	if err != nil {
-		return nil, err
-	} else if reply.Code != remoting.Success {
-		return nil, reply.Refusal(broker)
-	}
-	return (&properties.Loader{Encoding: properties.UTF8, DisableExpansion: true}).LoadBytes(reply.Body)
 }
 
 // RetryTopics goes by the group's offsets, which a broker sets as it makes a topic for POP. Only the group's own retry

@@ -2,9 +2,7 @@ package group
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"math"
 	"slices"
 	"strings"
 	"time"
@@ -15,11 +13,15 @@ import (
 	"mqfs/layout"
 )
 
+// standInMark tells a group that sendToPop has made from anyone else's. It is "mqfs" in ASCII, as the id of a replica.
+const standInMark = 0x6d716673
+
 // A resend is one dead letter on its way back to its group.
 type resend struct {
 	*Consumers
 	group, topic string
-	broker       string // which gets the copy
+	from, broker string // which has the letter, and which gets the copy
+	version5     bool   // the second is RocketMQ 5
 	letter       layout.Record
 }
 
@@ -33,7 +35,7 @@ func (c *Consumers) Resend(ctx context.Context, group, topic string, letter layo
 	if err != nil {
 		return err
 	}
-	one := resend{c, group, topic, from.Broker, letter}
+	one := resend{Consumers: c, group: group, topic: topic, from: from.Broker, broker: from.Broker, letter: letter}
 	if len(r.Brokers) > 0 && !slices.Contains(r.Brokers, one.broker) { // a POP consumer asks only the topic's brokers
 		one.broker = r.Brokers[0]
 	}
@@ -47,20 +49,34 @@ func (c *Consumers) Resend(ctx context.Context, group, topic string, letter layo
 	if err != nil {
 		return err
 	}
-	names := layout.RetryTopics(group, topic)
-	popRetries, err := s.Tables.withOffsets(ctx, r.Brokers, group, names[1:])
-	switch pops := len(popRetries) > 0 || !online.LastPop.IsZero(); {
+	one.version5 = online.Version5
+	return one.deliver(ctx, online)
+}
+
+// deliver goes by the consumers that are online, or else by the retry topics in which they have left offsets.
+func (r resend) deliver(ctx context.Context, online clients.Presence) error {
+	names := layout.RetryTopics(r.group, r.topic)
+	own, err := r.Groups.ownBrokersOf(ctx, r.topic)
+	if err != nil {
+		return err
+	}
+	used, err := r.Groups.Tables.withOffsets(ctx, own, r.group, names)
+	pulled := slices.Contains(used, names[0])
+	popped := slices.Contains(used, names[1]) || slices.Contains(used, names[2]) || !online.LastPop.IsZero()
+	switch {
 	case err != nil:
 		return err
-	case online.ReadsRetries() && online.Version5 && one.broker == from.Broker && one.isOrderly(ctx):
-		return one.sendBack(ctx)
+	case online.ReadsRetries() && r.version5 && r.broker == r.from && r.isOrderly(ctx):
+		return r.sendBack(ctx)
 	case online.ReadsRetries():
-	case pops || slices.ContainsFunc(online.Clients, func(c clients.Client) bool { return c.Mode == backend.ModePop }):
-		return one.sendToPop(ctx, names[1])
+	case online.Pops(), popped && !pulled && len(online.Clients) == 0:
+		return r.sendToPop(ctx, names[1])
 	case len(online.Clients) > 0:
-		return backend.Errorf(backend.ErrTaken, "the client %s consumes as the group %s, but reads no retry topic, so it would not get the letter", online.Clients[0], group)
+		return backend.Errorf(backend.ErrTaken, "the client %s consumes as the group %s, but reads no retry topic, so it would not get the letter", online.Clients[0], r.group)
+	case popped:
+		return backend.Errorf(backend.ErrTaken, "the group %s has had both push and POP consumers, which read different retry topics; start one of its consumers, and try again", r.group)
 	}
-	return one.send(ctx, names[0])
+	return r.send(ctx, names[0])
 }
 
 func (r resend) isOrderly(ctx context.Context) bool {
@@ -71,83 +87,93 @@ func (r resend) isOrderly(ctx context.Context) bool {
 // sendBack is for a group whose queues are locked, as RocketMQ 5 makes a dead letter of whatever is sent to its retry topic.
 // The broker copies the letter itself, after its shortest delay, and goes on counting its attempts.
 func (r resend) sendBack(ctx context.Context) error {
-	return r.Groups.Brokers.TellMaster(ctx, r.broker, remoting.Request(remoting.SendMessageBack,
-		"group", r.group, "originTopic", r.topic, "offset", remoting.Decimal(r.letter.LogOffset()),
-		"delayLevel", "1", "maxReconsumeTimes", remoting.Decimal(math.MaxInt32), "unitMode", "false"))
+	groups, err := r.Groups.Tables.fromMaster(ctx, groupsTable, r.broker)
+	if err != nil {
+		return err
+	}
+	if queues := groups.settings[r.group].RetryQueues; queues != nil && *queues <= 0 { // the broker would report success
+		return backend.Errorf(backend.ErrInvalid, "the group %s has no retry queue on %s, which would drop the letter; give it one with mqadmin updateSubGroup -q 1", r.group, r.broker)
+	}
+	return r.Sender.SendBack(ctx, r.broker, r.group, r.topic, r.letter.LogOffset())
 }
 
 // sendToPop needs a group named after the rest of the retry topic, as a broker takes each such topic for a group's own.
-// It would make one and keep it, so this makes one for the moment.
-func (r resend) sendToPop(ctx context.Context, retries string) (err error) {
-	tables, namesake := r.Groups.Tables, strings.TrimPrefix(retries, layout.RetryPrefix)
-	settings, err := r.settings(ctx, r.broker)
+// It would make one and keep it, so this makes a stand-in for the moment.
+func (r resend) sendToPop(ctx context.Context, retries string) error {
+	settings, err := r.Groups.Brokers.MasterSettings(ctx, r.broker)
 	if err != nil {
 		return err
-	}
-	if settings.GetBool("enableRetryTopicV2", false) && !settings.GetBool("retrieveMessageFromPopRetryTopicV1", true) {
+	} else if settings.SkipsOldRetries {
 		return backend.Errorf(backend.ErrInvalid, "%s takes no message for a retry topic with + in its name, and reads no other; set its retrieveMessageFromPopRetryTopicV1=true", r.broker)
 	}
-	groups, err := tables.fromMaster(ctx, groupsTable, r.broker)
-	if err != nil {
+	r.standInMu.Lock()
+	defer r.standInMu.Unlock()
+	tables, namesake := r.Groups.Tables, strings.TrimPrefix(retries, layout.RetryPrefix)
+	if err := r.checkUnused(ctx, namesake); err != nil {
 		return err
 	}
-	offsets, err := tables.fromMaster(ctx, offsetsTable, r.broker)
-	if err != nil {
-		return err
+	if err := tables.create(ctx, r.broker, groupSettings{Name: namesake, SlowReplica: standInMark}); err != nil {
+		return fmt.Errorf("a broker takes a message for %s only while there is a group %s: %w", retries, namesake, err)
 	}
-	if len(offsets.groups[namesake]) > 0 {
-		return backend.Errorf(backend.ErrTaken, "the group %s reads %s too, so the letter would not reach %s alone", namesake, retries, r.group)
-	}
-	if _, exists := groups.groups[namesake]; !exists {
-		if err := tables.create(ctx, r.broker, namesake); err != nil {
-			return fmt.Errorf("a broker takes a message for %s only while there is a group %s: %w", retries, namesake, err)
-		}
-		defer func() { _ = tables.remove(context.WithoutCancel(ctx), r.broker, namesake, true) }() // if it stays, it does no harm
-	}
-	if len(offsets.groups[r.group][retries]) == 0 {
-		if err := r.startAtZero(ctx, retries); err != nil {
-			return err
-		}
-	}
+	defer func() { _ = tables.remove(context.WithoutCancel(ctx), r.broker, namesake, true) }() // if it stays, the next letter removes it
 	return r.send(ctx, retries)
 }
 
-// startAtZero does what a broker does before the first retry. Without an offset, a POP may start after the letter.
-func (r resend) startAtZero(ctx context.Context, retries string) error {
-	client := r.Groups.Brokers
-	defer r.Groups.Tables.OffsetsChanged(r.broker)
-	commit := remoting.CommitRequest(r.group, backend.Queue{Topic: retries}, 0)
-	if err := client.TellMaster(ctx, r.broker, commit); !errors.Is(err, backend.ErrNotFound) {
-		return err
+// checkUnused fails if any master has offsets of a group's, or has the group other than as a stand-in that was left behind.
+func (r resend) checkUnused(ctx context.Context, namesake string) error {
+	for _, kind := range []tableKind{groupsTable, offsetsTable} {
+		tables, err := r.Groups.Tables.fromMasters(ctx, kind)
+		if err != nil {
+			return err
+		}
+		for _, t := range tables {
+			if _, has := t.groups[namesake]; has && t.settings[namesake].SlowReplica != standInMark {
+				return backend.Errorf(backend.ErrTaken, "the group %s on %s would get the letter too, as its retry topic is also that of %s for POP; "+
+					"remove that group if nobody uses it, or else write the letter to its topic", namesake, t.broker, r.group)
+			}
+		}
 	}
-	if err := client.TellMaster(ctx, r.broker, remoting.Request(remoting.UpdateTopic, "topic", retries, "defaultTopic", retries,
-		"readQueueNums", "1", "writeQueueNums", "1", "perm", "6", "topicFilterType", "SINGLE_TAG", "order", "false")); err != nil {
-		return err
-	}
-	return client.TellMaster(ctx, r.broker, commit)
+	return nil
 }
 
-// send keeps the body as it is stored, with its flags. A broker makes a retry topic that it lacks.
-func (r resend) send(ctx context.Context, retries string) error {
-	const compression = layout.FlagCompressed | layout.FlagZlib
-	request := remoting.Request(remoting.SendMessage, "a", "mqfs", "b", retries, "c", retries, "d", "1", "e", "0",
-		"f", remoting.Decimal(r.letter.SysFlag()&compression), "g", remoting.Decimal(r.letter.Born()), "h", remoting.Decimal(r.letter.Header().Flag),
-		"i", string(r.properties()), "j", "0", "l", remoting.Decimal(math.MaxInt32))
-	request.Body = r.letter.StoredBody()
-	reply, err := r.Groups.Brokers.CallMaster(ctx, r.broker, request)
-	switch {
-	case errors.Is(err, remoting.ErrNoReply), reply.Code == remoting.FlushDiskTimeout,
-		reply.Code == remoting.ReplicaNotAvailable, reply.Code == remoting.FlushReplicaTimeout:
-		return backend.Errorf(backend.ErrUnknown, "%s has not confirmed the copy in %s, so the letter stays, and sending it again may double it", r.broker, retries)
-	case err != nil:
+// startAtZero gives the group an offset in a retry queue, if it has none. Without one, a consumer may start after the letter.
+func (r resend) startAtZero(ctx context.Context, q backend.Queue) error {
+	client, tables := r.Groups.Brokers, r.Groups.Tables
+	offsets, err := tables.fromMaster(ctx, offsetsTable, r.broker)
+	if _, has := offsets.groups[r.group][q.Topic][q.ID]; has || err != nil {
 		return err
-	case reply.Code != remoting.Success:
-		return reply.Refusal(r.broker)
-	case reply.Version >= remoting.Version5 && r.diedAgain(ctx, reply.Fields["msgId"]):
+	}
+	defer tables.OffsetsChanged(r.broker)
+	for remedies := 2; ; remedies-- {
+		reply, err := client.CallMaster(ctx, r.broker, remoting.CommitRequest(r.group, q, 0))
+		switch {
+		case err != nil, reply.Code == remoting.Success:
+			return err
+		case reply.Code == remoting.GroupNotExist && remedies > 0:
+			err = tables.CopyGroup(ctx, r.broker, r.group)
+		case reply.Code == remoting.TopicNotExist && remedies > 0:
+			err = client.TellMaster(ctx, r.broker, remoting.Request(remoting.UpdateTopic, "topic", q.Topic, "defaultTopic", q.Topic,
+				"readQueueNums", "1", "writeQueueNums", "1", "perm", "6", "topicFilterType", "SINGLE_TAG", "order", "false"))
+		default:
+			err = reply.Refusal(r.broker)
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+func (r resend) send(ctx context.Context, retries string) error {
+	q := backend.Queue{Topic: retries, Broker: r.broker}
+	if err := r.startAtZero(ctx, q); err != nil {
+		return fmt.Errorf("giving the group %s a place in %s: %w", r.group, retries, err)
+	}
+	id, err := r.Sender.Retry(ctx, q, r.letter, r.properties())
+	if err == nil && r.version5 && r.diedAgain(ctx, id) {
 		return backend.Because(backend.ErrTaken, backend.Errorf(backend.ErrDeadAgain,
 			"%s has put the letter back in dead/ under a new name, as a client has locked queues of the group %s; try again once that has stopped", r.broker, r.group))
 	}
-	return nil
+	return err
 }
 
 // diedAgain reports whether the broker is known to have stored a copy outside the retry topic. Its reply does not say.
@@ -164,16 +190,14 @@ func (r resend) diedAgain(ctx context.Context, copyID string) bool {
 	return err == nil && !strings.HasPrefix(string(stored.Topic()), layout.RetryPrefix)
 }
 
-// properties leaves out what told of the letter's earlier attempts, and what would make a broker delay or divert the copy.
+// properties leaves out what told of the letter's earlier attempts. The sender leaves out what would delay or divert the copy.
 func (r resend) properties() (kept layout.Properties) {
 	for name, value := range r.letter.Properties().All() {
-		switch text := string(name); text {
-		case layout.PropRetryTopic, layout.PropChecksum, layout.PropDelay, layout.PropRealTopic, "REAL_QID", "TRAN_MSG", "WAIT",
-			"RECONSUME_TIME", "MAX_RECONSUME_TIMES", "POP_CK", "1ST_POP_TIME", "MQFS_REASON", "MQFS_ATTEMPTS", "MQFS_LAST_TOPIC":
+		switch string(name) {
+		case layout.PropRetryTopic, layout.PropChecksum, layout.PropRealTopic, "REAL_QID", "WAIT",
+			"RECONSUME_TIME", "MAX_RECONSUME_TIMES", "1ST_POP_TIME", "MQFS_REASON", "MQFS_ATTEMPTS", "MQFS_LAST_TOPIC":
 		default:
-			if !strings.HasPrefix(text, "TIMER_") && !strings.HasPrefix(text, "INNER_MULTI_") {
-				kept = kept.Append(name, value)
-			}
+			kept = kept.Append(name, value)
 		}
 	}
 	return kept.With(layout.PropRetryTopic, r.topic) // a client shows the copy under that name

@@ -63,12 +63,12 @@ func (c *Consumers) planReset(ctx context.Context, r *route.Route, broker, group
 	if err != nil {
 		return nil, err
 	}
-	settings, err := c.settings(ctx, broker)
+	settings, err := c.Groups.Brokers.MasterSettings(ctx, broker)
 	if err != nil {
 		return nil, err
 	}
 
-	if settings.GetBool("useServerSideResetOffset", false) { // it tells each consumer at its next request
+	if settings.ResetsOffsets { // it tells each consumer at its next request
 		if i := slices.IndexFunc(online.Clients, func(c clients.Client) bool { return c.Broadcast }); i >= 0 {
 			return nil, backend.Errorf(backend.ErrTaken, "the client %s broadcasts, and so keeps offsets of its own, which %s cannot move", online.Clients[i], broker)
 		}

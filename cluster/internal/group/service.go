@@ -127,7 +127,9 @@ func (s *Service) Look(ctx context.Context, group, topic string) (backend.Subscr
 		fromReplica := map[string]bool{}
 		incomplete = nil
 		for t := range s.Tables.from(ctx, offsetsTable, r.Brokers, since) {
-			if t.err != nil {
+			if errors.Is(t.err, backend.ErrUnavailable) && strings.HasPrefix(topic, layout.RetryPrefix) && !slices.Contains(own, t.broker) {
+				continue // the retries in another cluster are not this group's
+			} else if t.err != nil {
 				return sub, fromReplica, t.err
 			}
 			for _, q := range r.QueuesOn(t.broker) {
@@ -167,7 +169,7 @@ func (s *Service) EnsureGroup(ctx context.Context, group string) error {
 	})
 	ctx = context.WithoutCancel(ctx)
 	for i, t := range lacking {
-		if err := s.Tables.create(ctx, t.broker, group); err != nil {
+		if err := s.Tables.create(ctx, t.broker, groupSettings{Name: group}); err != nil {
 			for _, made := range lacking[:i] {
 				offsets, unread := s.Tables.fromMaster(ctx, offsetsTable, made.broker) // an earlier group of the name may have left some
 				err = errors.Join(err, s.Tables.remove(ctx, made.broker, group, unread == nil && len(offsets.groups[group]) == 0))

@@ -2,6 +2,7 @@ package group
 
 import (
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -117,13 +118,21 @@ func TestAGroupThatOneBrokerRefusesIsTakenBackFromTheOthers(t *testing.T) {
 	clustertest.WantError(t, groups.HasGroup(t.Context(), long), backend.ErrNotFound)
 }
 
-func TestAResendThatIsNotConfirmedFails(t *testing.T) {
+func TestAGroupDoesNotSpreadToAnotherCluster(t *testing.T) {
 	s, groups := newService(t)
-	consumers := &Consumers{Groups: groups, Finder: groups.Leases.Consumers}
-	letter, err := layout.ParseRecord(layout.AppendRecord(nil, layout.Header{}, "%DLQ%g", nil, []byte("body")))
+	ctx := t.Context()
+	s.With(func() { delete(s.Masters["b"].Groups, "g") })
+	s.On(remoting.GetClusterInfo, func(_ string, r remotingtest.Request) {
+		r.Reply(remoting.Command{Body: fmt.Appendf(nil, `{"brokerAddrTable":{"a":{"cluster":"A","brokerAddrs":{0:%q}},"b":{"cluster":"B","brokerAddrs":{0:%q}}}}`,
+			s.Servers["a"].Address, s.Servers["b"].Address)})
+	})
+	_, err := groups.Brokers.Refresh(ctx)
 	clustertest.WantError(t, err, nil)
-	for code, kind := range map[int]error{remoting.Success: nil, remoting.FlushDiskTimeout: backend.ErrUnknown, remoting.NoPermission: backend.ErrDenied} {
-		s.On(remoting.SendMessage, func(_ string, r remotingtest.Request) { r.Reply(remoting.Command{Code: code}) })
-		clustertest.WantError(t, consumers.Resend(t.Context(), "g", "t", letter, clustertest.Queue), kind)
-	}
+	groups.Tables.Cluster = "A"
+	l := groups.Lease("g", "t")
+	defer l.Release(ctx)
+	held, err := l.Renew(ctx)
+	clustertest.WantError(t, err, nil)
+	_, err = l.Advance(ctx, held.Epoch, []backend.Change{{Queue: backend.Queue{Topic: "t", Broker: "b"}, To: 9}})
+	clustertest.WantError(t, err, backend.ErrOtherCluster)
 }

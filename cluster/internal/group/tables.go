@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"iter"
 	"maps"
 	"slices"
@@ -60,18 +61,26 @@ type table struct {
 
 	// These may be read once done is closed.
 	groups      map[string]offsetsByTopic // with no offsets in a groupsTable
+	settings    map[string]groupSettings  // only in a groupsTable
 	fromReplica bool
 	err         error
 }
 
 type offsetsByTopic map[string]map[int32]layout.QueueOffset
 
+// groupSettings are those that mqfs reads or sets. A broker has defaults for the ones that are left out.
+type groupSettings struct {
+	Name        string `json:"groupName"`
+	RetryQueues *int   `json:"retryQueueNums,omitzero"`
+	SlowReplica int64  `json:"whichBrokerWhenConsumeSlowly,omitzero"`
+}
+
 func (t *table) decode(reply remoting.Command) error {
 	body, err := remoting.ParseBody[struct {
-		Groups  map[string]struct{} `json:"subscriptionGroupTable"`
-		Offsets offsetsByTopic      `json:"offsetTable"` // by "topic@group"
+		Groups  map[string]groupSettings `json:"subscriptionGroupTable"`
+		Offsets offsetsByTopic           `json:"offsetTable"` // by "topic@group"
 	}](t.broker, reply)
-	t.groups = make(map[string]offsetsByTopic, len(body.Groups))
+	t.groups, t.settings = make(map[string]offsetsByTopic, len(body.Groups)), body.Groups
 	for group := range body.Groups {
 		t.groups[group] = nil
 	}
@@ -170,11 +179,7 @@ func (c *Tables) own(ctx context.Context) ([]string, error) {
 
 // checkOwn fails for a broker outside Cluster.
 func (c *Tables) checkOwn(ctx context.Context, broker string) error {
-	known, err := c.Brokers.List(ctx)
-	if other := known[broker].Cluster; err == nil && c.Cluster != "" && other != c.Cluster {
-		return backend.Errorf(backend.ErrOtherCluster, "%s is in the cluster %s, and this mount has only the groups of %s", broker, other, c.Cluster)
-	}
-	return err
+	return admin.CheckScope(ctx, c.Brokers, c.Cluster, broker)
 }
 
 // fromAll is from for every broker of Cluster.
@@ -251,20 +256,23 @@ func (c *Tables) has(ctx context.Context, group string) error {
 	return cmp.Or(failure, backend.Errorf(backend.ErrNotFound, "there is no group %q", group))
 }
 
-// CopyGroup creates a group on a broker that lacks it, if another broker has it.
+// CopyGroup creates a group on a broker of Cluster that lacks it, if another broker has it.
 func (c *Tables) CopyGroup(ctx context.Context, broker, group string) error {
+	if err := c.checkOwn(ctx, broker); err != nil {
+		return fmt.Errorf("the group %s is not on %s: %w", group, broker, err)
+	}
 	c.drop(groupsTable, broker)
 	if err := c.has(ctx, group); err != nil {
 		return err
 	}
-	return c.create(ctx, broker, group)
+	return c.create(ctx, broker, groupSettings{Name: group})
 }
 
-func (c *Tables) create(ctx context.Context, broker, group string) error {
+func (c *Tables) create(ctx context.Context, broker string, group groupSettings) error {
 	defer c.drop(groupsTable, broker)
-	err := c.Brokers.TellMaster(ctx, broker, remoting.JSONRequest(remoting.UpdateSubscriptionGroup, map[string]string{"groupName": group}))
-	if errors.Is(err, backend.ErrInvalid) && len(group) > shortGroupName {
-		return backend.Errorf(backend.ErrInvalid, "the group's name has %d bytes, and %s takes at most %d; choose a shorter one", len(group), broker, shortGroupName)
+	err := c.Brokers.TellMaster(ctx, broker, remoting.JSONRequest(remoting.UpdateSubscriptionGroup, group))
+	if errors.Is(err, backend.ErrInvalid) && len(group.Name) > shortGroupName {
+		return backend.Errorf(backend.ErrInvalid, "the group's name has %d bytes, and %s takes at most %d; choose a shorter one", len(group.Name), broker, shortGroupName)
 	}
 	return err
 }

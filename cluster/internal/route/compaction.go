@@ -2,13 +2,13 @@ package route
 
 import (
 	"context"
+	"strings"
 	"time"
 
 	"mqfs/backend"
 	"mqfs/cluster/internal/brokers"
 	"mqfs/cluster/internal/cache"
 	"mqfs/cluster/internal/remoting"
-	"strings"
 )
 
 // policyTTL is how long a topic's cleanup policy is trusted. It changes only if the topic is made again.
@@ -18,13 +18,17 @@ const policyTTL = time.Minute
 type Compaction struct {
 	Brokers *brokers.Client
 
-	policies cache.LRU[topicOnBroker, policy]
+	policies cache.LRU[TopicOnBroker, policy]
 }
 
-type topicOnBroker struct {
+// TopicOnBroker is a key for what is known of one broker's part of a topic, until the topic is made again.
+type TopicOnBroker struct {
 	topic, broker string
 	epoch         backend.Epoch
 }
+
+// On returns the key for a broker.
+func (r *Route) On(broker string) TopicOnBroker { return TopicOnBroker{r.Topic, broker, r.Epoch} }
 
 type policy struct {
 	compacted, known bool
@@ -37,7 +41,7 @@ type topicConfig struct {
 
 // Applies reports whether a broker compacts a topic. That is not known if this user may not see the topic's settings.
 func (c *Compaction) Applies(ctx context.Context, r *Route, broker string) (compacted, known bool, _ error) {
-	key := topicOnBroker{r.Topic, broker, r.Epoch}
+	key := r.On(broker)
 	p := c.policies.Get(key)
 	if time.Since(p.fetched) < policyTTL {
 		return p.compacted, p.known, nil

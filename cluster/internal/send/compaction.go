@@ -15,11 +15,6 @@ const trialTTL = 10 * time.Minute
 
 var errNeedsKey = errors.New("a key is needed")
 
-type trialKey struct {
-	topic, broker string
-	epoch         backend.Epoch
-}
-
 type trial struct {
 	compacted bool
 	made      time.Time
@@ -47,7 +42,7 @@ func (s *Sender) compacts(ctx context.Context, r *route.Route, to target) (bool,
 	if known || err != nil {
 		return compacted, err
 	}
-	key := trialKey{r.Topic, to.queue.Broker, r.Epoch}
+	key := r.On(to.queue.Broker)
 	last := s.trials.Get(key)
 	if time.Since(last.made) > trialTTL {
 		if last.compacted, err = s.tryUnkeyed(ctx, to); err != nil {

@@ -25,8 +25,6 @@ const (
 	// propOldRetryTopic keeps the RETRY_TOPIC of a message that is copied to another topic, where Java's consumers
 	// would take its retries for messages of the old one.
 	propOldRetryTopic = "MQFS_" + layout.PropRetryTopic
-
-	deadLetterPrefix = "%DLQ%"
 )
 
 // appendProperties appends what is sent of a message's properties. A copy of a stored message must join the queue that
@@ -48,7 +46,7 @@ func (t target) appendProperties(dst, p layout.Properties, alone bool) layout.Pr
 		case propTransaction, propPriority:
 			keep = !alone
 		case layout.PropRetryTopic:
-			if topic := t.queue.Topic; string(value) != topic && !strings.HasPrefix(topic, route.RetryPrefix) && !strings.HasPrefix(topic, deadLetterPrefix) {
+			if topic := t.queue.Topic; string(value) != topic && !strings.HasPrefix(topic, route.RetryPrefix) && !strings.HasPrefix(topic, layout.DeadLetterPrefix) {
 				name = []byte(propOldRetryTopic)
 			}
 		}

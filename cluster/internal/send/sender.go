@@ -34,7 +34,7 @@ type Sender struct {
 	MaxMessageSize int64 // 0 means the brokers' own
 	ErrReadOnly    error // what every change gets, if any
 
-	trials cache.LRU[trialKey, trial]
+	trials cache.LRU[route.TopicOnBroker, trial]
 }
 
 // ReadOnly returns nil, or the error that every change gets.
@@ -76,11 +76,16 @@ func (s *Sender) target(ctx context.Context, r *route.Route, q backend.Queue) (t
 		return target{}, backend.Errorf(backend.ErrDenied, "the topic %q is closed to writes; change its perm with mqadmin updateTopicPerm", q.Topic)
 	}
 	settings, err := s.Settings.Get(ctx, q.Broker)
-	to := target{queue: q, epoch: r.Epoch, limits: limitsOf(settings, s.MaxMessageSize), needsIDs: settings.Index.MayBeRocksDB(), dledger: settings.DLedger}
+	to := s.targetOn(settings, q)
+	to.epoch = r.Epoch
 	if err == nil && settings.Version5 {
 		to.compacted, err = s.compacts(ctx, r, to)
 	}
 	return to, err
+}
+
+func (s *Sender) targetOn(settings brokers.Settings, q backend.Queue) target {
+	return target{queue: q, limits: limitsOf(settings, s.MaxMessageSize), needsIDs: settings.Index.MayBeRocksDB(), dledger: settings.DLedger}
 }
 
 // MaxBody returns the longest body that each of the topic's brokers takes. It asks only for what it has never known.
@@ -199,37 +204,43 @@ func (s *Sender) sendAll(ctx context.Context, to target, msgs []backend.Message)
 	return n, nil
 }
 
-// send repeats a request only when it was certainly turned away: while the broker
-// is busy, within the time limit, and once if the connection turns out to be broken.
 func (s *Sender) send(ctx context.Context, to target, p payload) error {
-	q, request, before := to.queue, p.request(to.queue), s.Acked.End(to.queue, to.epoch)
+	before := s.Acked.End(to.queue, to.epoch)
+	reply, err := s.call(ctx, to, p, p.request(to.queue))
+	if err != nil {
+		return err
+	}
+	s.Traffic.In.Add(p.count, len(p.body)+len(p.properties))
+	if first, err := strconv.ParseInt(reply.Fields["queueOffset"], 10, 64); err == nil && !p.diverted {
+		s.Acked.Move(to.queue, to.epoch, before, layout.QueueOffset(first+int64(p.count)))
+	}
+	return nil
+}
+
+// call repeats a request only when it was certainly turned away: while the broker
+// is busy, within the time limit, and once if the connection turns out to be broken.
+func (s *Sender) call(ctx context.Context, to target, p payload, request remoting.Command) (remoting.Command, error) {
 	deadline, redialled := time.Now().Add(s.Brokers.Timeout), false
 	for pause := 10 * time.Millisecond; ; pause = min(2*pause, 500*time.Millisecond) {
 		began := time.Now()
-		reply, err := s.Brokers.CallMaster(ctx, q.Broker, request)
+		reply, err := s.Brokers.CallMaster(ctx, to.queue.Broker, request)
 		if err == nil || errors.Is(err, remoting.ErrNoReply) {
 			s.Traffic.Syncs.Add(time.Since(began))
 		}
 		inTime := time.Until(deadline) > pause
 		switch {
 		case errors.Is(err, remoting.ErrNoReply):
-			return to.unknown(p, err.Error())
+			return reply, to.unknown(p, err.Error())
 		case errors.Is(err, remoting.ErrNotSent) && !redialled && inTime:
 			redialled = true
 			continue
-		case err != nil:
-			return err
-		case reply.Code == remoting.Success:
-			s.Traffic.In.Add(p.count, len(p.body)+len(p.properties))
-			if first, err := strconv.ParseInt(reply.Fields["queueOffset"], 10, 64); err == nil && !p.diverted {
-				s.Acked.Move(q, to.epoch, before, layout.QueueOffset(first+int64(p.count)))
-			}
-			return nil
+		case err != nil, reply.Code == remoting.Success:
+			return reply, err
 		case !reply.Busy() || !inTime || to.doubt(reply) != "":
-			return to.failure(p, reply)
+			return reply, to.failure(p, reply)
 		}
 		if err := concurrent.Sleep(ctx, pause); err != nil {
-			return err
+			return reply, err
 		}
 	}
 }

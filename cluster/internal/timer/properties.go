@@ -57,11 +57,25 @@ func Resolve(p layout.Properties) layout.Properties {
 		case string(name) == propOverride:
 			r.overrides--
 			current = r.overrides == 0
-		case current || string(name) != layout.PropDelay && !bytes.HasPrefix(name, []byte(timerPrefix)):
+		case current || !isDelay(name):
 			sent = sent.Append(name, value)
 		}
 	}
 	return sent
+}
+
+// Without leaves out every property of a delay, served or not.
+func Without(p layout.Properties) (rest layout.Properties) {
+	for name, value := range p.All() {
+		if !isDelay(name) {
+			rest = rest.Append(name, value)
+		}
+	}
+	return rest
+}
+
+func isDelay(name []byte) bool {
+	return string(name) == layout.PropDelay || bytes.HasPrefix(name, []byte(timerPrefix))
 }
 
 // Unreadable returns properties for which any broker of RocketMQ 5 refuses a lone message, with its timer on or off.

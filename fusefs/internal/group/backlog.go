@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"mqfs/backend"
-	"mqfs/fusefs/internal/group/deadletter"
+	"mqfs/layout"
 )
 
 // Backlog is the work that a subscription has in hand.
@@ -68,7 +68,7 @@ func (s *Service) Survey(ctx context.Context) (all Survey) {
 			break
 		}
 		if _, asked := noLetters[lag.Group]; !asked {
-			_, err := s.backend.QueueCount(limited, deadletter.Prefix+lag.Group)
+			_, err := s.backend.QueueCount(limited, layout.DeadLetterPrefix+lag.Group)
 			noLetters[lag.Group] = errors.Is(err, backend.ErrNotFound)
 		}
 		if lag.Lag == lag.Retries && noLetters[lag.Group] { // so an idle one is not loaded

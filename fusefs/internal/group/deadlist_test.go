@@ -27,7 +27,7 @@ func reject(t *testing.T, sub *Subscription, m Ref) Ref {
 
 // addLetters writes dead letters from some topics as a broker does.
 func (r *rig) addLetters(origins ...string) {
-	q := backend.Queue{Topic: deadletter.Prefix + r.group}
+	q := backend.Queue{Topic: layout.DeadLetterPrefix + r.group}
 	must(r.t, r.store.EnsureTopic(ctx, q.Topic, 1))
 	letters := make([]backend.Message, len(origins))
 	for i, origin := range origins {

@@ -23,10 +23,38 @@ type Lag struct {
 	Retries      int64 // of those, how many are in a broker's retry topics
 	Unsorted     int64 // of those, how many may be from the group's other topics
 	Lost         int64 // messages that were deleted before they were acknowledged
+	// RetriesErr is why some retries could not be counted. Lag and Retries may then be too low.
+	RetriesErr error
 }
 
-// Lag says how far the subscription is behind.
+// An effort is how much may be read to count a lag. The zero value is as much as it takes.
+type effort struct{ until time.Time }
+
+func (e effort) limited() bool { return !e.until.IsZero() }
+
+// reading returns the context for reading messages. It has no deadline, which would replace a request's own, and make a broker seem hung.
+func (e effort) reading(ctx context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(ctx)
+	if !e.limited() {
+		return ctx, cancel
+	}
+	timer := time.AfterFunc(time.Until(e.until), cancel)
+	return ctx, func() {
+		timer.Stop()
+		cancel()
+	}
+}
+
+// Lag says how far the subscription is behind. It fails rather than give too low a figure.
 func (sub *Subscription) Lag(ctx context.Context) (Lag, error) {
+	lag, err := sub.lag(ctx, effort{})
+	if err == nil && lag.RetriesErr != nil {
+		err = fmt.Errorf("the lag is %d or more, as the group's retries cannot be counted: %w", lag.Lag, lag.RetriesErr)
+	}
+	return lag, err
+}
+
+func (sub *Subscription) lag(ctx context.Context, e effort) (Lag, error) {
 	p := sub.progress
 	lag := Lag{Group: p.id.group, Topic: p.id.topic}
 	var tags sifter
@@ -48,23 +76,30 @@ func (sub *Subscription) Lag(ctx context.Context) (Lag, error) {
 		lag.Lost, tags = p.lost, p.sifter
 		return err
 	})
+	reading, cancel := e.reading(ctx)
+	defer cancel()
 	for q, spans := range unsifted { // without the lock, as the first count of a long backlog takes a while
-		n, failure := tags.count(ctx, q, spans)
+		n, failure := tags.count(reading, q, spans)
 		lag.Lag, err = lag.Lag+n, cmp.Or(err, failure)
 	}
 	for info, spans := range compacted {
-		n, failure := countUnread(ctx, p.source, info, spans...)
+		n, failure := e.countCompacted(ctx, p.source, info, spans)
 		lag.Lag, err = lag.Lag+n, cmp.Or(err, failure)
 	}
 	if err != nil {
 		return lag, err
 	}
-	return lag.withRetries(ctx, sub.retryTopics)
+	return lag.withRetries(ctx, sub.retryTopics, e)
 }
 
-// countUnread counts the messages in some spans of a queue. In a compacted one that is too long to read, it counts their offsets.
-func countUnread(ctx context.Context, b backend.Reader, info backend.QueueInfo, spans ...span) (all int64, _ error) {
+// countCompacted counts the messages in some spans of a compacted queue. If they are too many to read, it counts their offsets.
+// So does a limited effort, as compaction soon outdates whatever is read.
+func (e effort) countCompacted(ctx context.Context, b backend.Reader, info backend.QueueInfo, spans []span) (all int64, _ error) {
 	for _, s := range spans {
+		if e.limited() {
+			all += s.len()
+			continue
+		}
 		info.Next = s.To
 		n, err := scan.Count(ctx, b, info, s.From)
 		if errors.Is(err, backend.ErrLimit) {
@@ -77,13 +112,16 @@ func countUnread(ctx context.Context, b backend.Reader, info backend.QueueInfo, 
 	return all, nil
 }
 
-func (lag Lag) withRetries(ctx context.Context, topics retryTopics) (Lag, error) {
-	r, err := topics.backlog(ctx, subID{lag.Group, lag.Topic})
+func (lag Lag) withRetries(ctx context.Context, topics retryTopics, e effort) (Lag, error) {
+	r, err := topics.backlog(ctx, subID{lag.Group, lag.Topic}, e)
 	lag.Lag, lag.Retries, lag.Unsorted = lag.Lag+r.count, r.count, r.unsorted
+	if errors.Is(err, backend.ErrUnavailable) || errors.Is(err, backend.ErrDenied) {
+		lag.RetriesErr, err = err, nil
+	}
 	return lag, err
 }
 
-// Lags describes every subscription, in order of group and topic.
+// Lags describes every subscription, in order of group and topic. In a compacted topic, a lag is an upper bound.
 // With an error, which says why some are missing, it returns the others.
 func (s *Service) Lags(ctx context.Context) (all []Lag, failure error) {
 	groups, failure := s.backend.Groups(ctx)
@@ -92,18 +130,24 @@ func (s *Service) Lags(ctx context.Context) (all []Lag, failure error) {
 			failure = cmp.Or(failure, err)
 		}
 	}
+	late := func(done int) error {
+		return cmp.Or(failure, fmt.Errorf("only %d of %d groups were read within %v", done, len(groups), lagsTimeout))
+	}
 	asked := topicAnswers{}
-	deadline := s.now().Add(lagsTimeout)
+	deadline, e := s.now().Add(lagsTimeout), effort{time.Now().Add(lagsTimeout)}
 	for done, group := range groups {
 		topics, err := s.backend.GroupTopics(ctx, group)
 		note(err)
 		for _, topic := range topics {
 			if s.now().After(deadline) {
-				return all, cmp.Or(failure, fmt.Errorf("only %d of %d groups were read within %v", done, len(groups), lagsTimeout))
+				return all, late(done)
 			}
-			if lag, err := s.lag(ctx, subID{group, topic}, asked); err == nil {
+			switch lag, err := s.lag(ctx, subID{group, topic}, asked, e); {
+			case err == nil:
 				all = append(all, lag)
-			} else {
+			case errors.Is(err, context.Canceled) && ctx.Err() == nil:
+				return all, late(done)
+			default:
 				note(err)
 			}
 		}
@@ -112,7 +156,7 @@ func (s *Service) Lags(ctx context.Context) (all []Lag, failure error) {
 }
 
 // lag does not load an idle subscription over a network: each topic is then asked about once, however many groups it has.
-func (s *Service) lag(ctx context.Context, id subID, asked topicAnswers) (Lag, error) {
+func (s *Service) lag(ctx context.Context, id subID, asked topicAnswers, e effort) (Lag, error) {
 	if s.backend.Capabilities().Networked && !s.subs.has(id) {
 		saved, err := s.backend.Subscription(ctx, id.group, id.topic)
 		if err != nil {
@@ -123,14 +167,14 @@ func (s *Service) lag(ctx context.Context, id subID, asked topicAnswers) (Lag, e
 			if err != nil {
 				return lag, err
 			}
-			return lag.withRetries(ctx, retryTopics{s.backend, s.subs.sieve})
+			return lag.withRetries(ctx, retryTopics{s.backend, s.subs.sieve}, e)
 		}
 	}
 	sub, err := s.Subscription(ctx, id.group, id.topic)
 	if err != nil {
 		return Lag{}, err
 	}
-	return sub.Lag(ctx)
+	return sub.lag(ctx, e)
 }
 
 // topicAnswers holds what Queues has returned for each topic, during one call of Lags.
@@ -149,11 +193,7 @@ func (a topicAnswers) lagByOffsets(ctx context.Context, b backend.Backend, id su
 	}
 	for _, info := range queues.infos {
 		offset := saved.Offsets[info.Queue]
-		n, err := countUnread(ctx, b, info, span{max(offset, info.First), info.Next})
-		if err != nil {
-			return lag, err
-		}
-		if lag.Lag += n; !info.Compacted { // whose first messages have been replaced, not lost
+		if lag.Lag += (span{max(offset, info.First), info.Next}).len(); !info.Compacted { // whose first messages have been replaced, not lost
 			lag.Lost += int64(max(info.First-offset, 0))
 		}
 	}

@@ -1,6 +1,7 @@
 package group
 
 import (
+	"context"
 	"errors"
 	"slices"
 	"strings"
@@ -55,4 +56,44 @@ func TestLagsOfIdleGroups(t *testing.T) {
 	if got, _ := p.groups.Lags(ctx); !slices.Equal(got, want) {
 		t.Errorf("once they are loaded, got %v", got)
 	}
+}
+
+func TestRetriesThatCannotBeCountedLeaveTheRestOfTheLag(t *testing.T) {
+	p := newLocks(t, 1, 10).join()
+	p.asked = func(topic string) error {
+		if strings.HasPrefix(topic, layout.RetryPrefix) {
+			return backend.ErrUnavailable
+		}
+		return nil
+	}
+	for range 2 { // idle, then loaded
+		if got, err := p.groups.Lags(ctx); err != nil || !slices.Equal(got, []Lag{{Group: "g", Topic: "t", Lag: 10, RetriesErr: backend.ErrUnavailable}}) {
+			t.Error(got, err)
+		}
+		_, err := p.sub().Lag(ctx)
+		expectError(t, err, backend.ErrUnavailable)
+	}
+}
+
+// stalled has a group with two topics and a retry, and no read of it ever ends by itself.
+type stalled struct{ backend.Backend }
+
+func (stalled) GroupTopics(context.Context, string) ([]string, error) { return []string{"t", "u"}, nil }
+
+func (stalled) Queues(_ context.Context, topic string) ([]backend.QueueInfo, error) {
+	return []backend.QueueInfo{{Queue: backend.Queue{Topic: topic}, Next: 1}}, nil
+}
+
+func (stalled) Read(ctx context.Context, _ backend.Span, _ *backend.Batch) (layout.QueueOffset, error) {
+	<-ctx.Done()
+	return 0, ctx.Err()
+}
+
+func TestALimitedEffortDoesNotWaitForMessages(t *testing.T) {
+	b, e := stalled{newRig(t, "g", 1).store}, effort{time.Now()}
+	if n, err := e.countCompacted(ctx, b, backend.QueueInfo{Compacted: true}, []span{{2, 7}}); n != 5 || err != nil {
+		t.Error(n, err)
+	}
+	_, err := retryTopics{b, newSieve(b)}.backlog(ctx, subID{"g", "t"}, e)
+	expectError(t, err, context.Canceled)
 }

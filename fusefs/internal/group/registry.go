@@ -10,7 +10,7 @@ import (
 	"sync/atomic"
 
 	"mqfs/backend"
-	"mqfs/fusefs/internal/group/deadletter"
+	"mqfs/layout"
 )
 
 // A subID names a subscription. As a pattern, one without a topic matches all of its group.
@@ -111,7 +111,7 @@ func (r *registry) add(id subID, saved stored) *Subscription {
 		put(&r.groups, id.group, group)
 	}
 	b, o, messages := r.backend, &r.options, r.messages
-	messages.epoch, messages.letters = saved.Epoch, &letterSource{topic: deadletter.Prefix + id.group}
+	messages.epoch, messages.letters = saved.Epoch, &letterSource{topic: layout.DeadLetterPrefix + id.group}
 	policy := o.PolicyOf(id.group, id.topic, saved.Epoch)
 	p := &progress{
 		id: id, epoch: saved.Epoch, source: b, networked: b.Capabilities().Networked, table: r.table, ahead: group.ahead,

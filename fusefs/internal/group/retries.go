@@ -10,7 +10,6 @@ import (
 	"sync/atomic"
 
 	"mqfs/backend"
-	"mqfs/fusefs/internal/group/deadletter"
 	"mqfs/layout"
 )
 
@@ -21,7 +20,7 @@ import (
 // IsLetter reports whether a message is one of the group's dead letters. Its queue is named as one of the subscription's.
 func (m Ref) IsLetter() bool { return isRetryQueue(m.Queue) }
 
-func isRetryQueue(q backend.Queue) bool { return strings.HasPrefix(q.Broker, deadletter.Prefix) }
+func isRetryQueue(q backend.Queue) bool { return strings.HasPrefix(q.Broker, layout.DeadLetterPrefix) }
 
 // A letterSource is a group's dead-letter topic, as one subscription reads it.
 type letterSource struct {
@@ -31,11 +30,11 @@ type letterSource struct {
 
 // queueOf returns the queue whose letters a retry queue has.
 func (s *letterSource) queueOf(retries backend.Queue) backend.Queue {
-	return backend.Queue{Topic: s.topic, Broker: strings.TrimPrefix(retries.Broker, deadletter.Prefix), ID: retries.ID}
+	return backend.Queue{Topic: s.topic, Broker: strings.TrimPrefix(retries.Broker, layout.DeadLetterPrefix), ID: retries.ID}
 }
 
 func (id subID) retryQueue(letters backend.Queue) backend.Queue {
-	return backend.Queue{Topic: id.topic, Broker: deadletter.Prefix + letters.Broker, ID: letters.ID}
+	return backend.Queue{Topic: id.topic, Broker: layout.DeadLetterPrefix + letters.Broker, ID: letters.ID}
 }
 
 // anyEpoch stands for one that only another process knows.

@@ -27,7 +27,7 @@ type retryBacklog struct {
 	firsts   []Ref // of each queue that has any
 }
 
-func (t retryTopics) backlog(ctx context.Context, id subID) (all retryBacklog, err error) {
+func (t retryTopics) backlog(ctx context.Context, id subID, e effort) (all retryBacklog, err error) {
 	if strings.HasPrefix(id.topic, layout.RetryPrefix) {
 		return all, nil
 	}
@@ -36,15 +36,15 @@ func (t retryTopics) backlog(ctx context.Context, id subID) (all retryBacklog, e
 		names, err = consumers.RetryTopics(ctx, id.group, id.topic)
 	}
 	for i := 0; i < len(names) && err == nil; i++ {
-		if err = t.add(ctx, id, names[i], &all); errors.Is(err, backend.ErrNotFound) {
+		if err = t.add(ctx, id, names[i], e, &all); errors.Is(err, backend.ErrNotFound) {
 			err = nil
 		}
 	}
 	return all, err
 }
 
-func (t retryTopics) add(ctx context.Context, id subID, name string, to *retryBacklog) error {
-	infos, err := t.backend.Queues(ctx, name)
+func (t retryTopics) add(ctx context.Context, id subID, name string, e effort, to *retryBacklog) error {
+	infos, err := OwnQueues(ctx, t.backend, name)
 	if err != nil || !slices.ContainsFunc(infos, func(info backend.QueueInfo) bool { return info.First < info.Next }) {
 		return err
 	}
@@ -54,6 +54,8 @@ func (t retryTopics) add(ctx context.Context, id subID, name string, to *retryBa
 	if err != nil && (!own || !errors.Is(err, backend.ErrNotFound)) {
 		return err
 	}
+	reading, cancel := e.reading(ctx)
+	defer cancel()
 	for _, info := range infos {
 		unread := span{max(saved.Offsets[info.Queue], info.First), info.Next}
 		if unread.len() == 0 {
@@ -80,7 +82,7 @@ func (t retryTopics) add(ctx context.Context, id subID, name string, to *retryBa
 		if t.backend.Capabilities().Networked {
 			sorted.To = min(sorted.To, sorted.From+maxSorted)
 		}
-		if err := t.sieve.each(ctx, info.Queue, info.Epoch, originFilter(id), sorted, count); err != nil {
+		if err := t.sieve.each(reading, info.Queue, info.Epoch, originFilter(id), sorted, count); err != nil {
 			return err
 		}
 		rest := unread.len() - sorted.len()
@@ -98,7 +100,7 @@ func (t retryTopics) hasOtherTopics(ctx context.Context, id subID) (bool, error)
 
 // oldest returns when the retry that has waited longest joined its retry topic, or zero.
 func (t retryTopics) oldest(ctx context.Context, id subID) (stored time.Time, _ error) {
-	r, err := t.backlog(ctx, id)
+	r, err := t.backlog(ctx, id, effort{})
 	if err != nil {
 		return stored, err
 	}

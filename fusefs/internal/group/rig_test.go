@@ -11,7 +11,6 @@ import (
 
 	"mqfs/backend"
 	"mqfs/engine"
-	"mqfs/fusefs/internal/group/deadletter"
 	"mqfs/internal/journal"
 	"mqfs/internal/vfs"
 	"mqfs/internal/vfs/memfs"
@@ -151,7 +150,7 @@ func (r *rig) lag() int64 {
 // deadLetters returns the bodies in the group's dead-letter topic.
 func (r *rig) deadLetters() (bodies []string) {
 	var batch backend.Batch
-	q := backend.Queue{Topic: deadletter.Prefix + r.group}
+	q := backend.Queue{Topic: layout.DeadLetterPrefix + r.group}
 	info, _ := r.store.Queue(ctx, q) // none if there is no topic
 	for from := info.First; from < info.Next; {
 		var err error

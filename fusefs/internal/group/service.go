@@ -25,7 +25,6 @@ import (
 	"time"
 
 	"mqfs/backend"
-	"mqfs/fusefs/internal/group/deadletter"
 	"mqfs/fusefs/internal/periodic"
 	"mqfs/layout"
 )
@@ -181,7 +180,7 @@ func (s *Service) Subscribe(ctx context.Context, group, topic string) error {
 
 // hideOldLetters loads a new subscription only if its group has dead letters.
 func (s *Service) hideOldLetters(ctx context.Context, group, topic string) error {
-	if _, err := s.backend.QueueCount(ctx, deadletter.Prefix+group); errors.Is(err, backend.ErrNotFound) {
+	if _, err := s.backend.QueueCount(ctx, layout.DeadLetterPrefix+group); errors.Is(err, backend.ErrNotFound) {
 		return nil
 	}
 	sub, err := s.Subscription(ctx, group, topic)
@@ -226,7 +225,7 @@ func (s *Service) ForgetTopic(ctx context.Context, topic string) {
 	for _, group := range s.subs.subscribers(topic) {
 		_, _ = s.Subscription(ctx, group, topic) // it unloads one whose topic is gone
 	}
-	if group, ok := strings.CutPrefix(topic, deadletter.Prefix); ok {
+	if group, ok := strings.CutPrefix(topic, layout.DeadLetterPrefix); ok {
 		for _, sub := range slices.Collect(s.subs.loaded(subID{group: group})) {
 			_, _ = sub.Dead.Count(ctx) // likewise, it drops the retry queues
 		}

@@ -31,8 +31,8 @@ type QueueStatus struct {
 // Status changes nothing, and needs no lease.
 func (sub *Subscription) Status(ctx context.Context) (s Status) {
 	p := sub.progress
-	s.Lag, s.LagErr = sub.Lag(ctx)
-	if s.Backlog, s.BacklogErr = sub.Backlog(ctx); s.BacklogErr == nil && s.Lag.Retries > 0 {
+	s.Lag, s.LagErr = sub.lag(ctx, effort{})
+	if s.Backlog, s.BacklogErr = sub.Backlog(ctx); s.BacklogErr == nil && s.Lag.Retries > 0 && s.Lag.RetriesErr == nil {
 		var stored time.Time
 		if stored, s.BacklogErr = sub.retryTopics.oldest(ctx, p.id); !stored.IsZero() {
 			s.Backlog.Pending, s.Backlog.Oldest = true, max(s.Backlog.Oldest, p.now().Sub(stored))

@@ -84,6 +84,12 @@ func (st *state) exposeGroups(e *exposition) (complete bool) {
 			e.add(s.Retries, label{"group", s.Group}, label{"topic", s.Topic})
 		}
 	}
+	e.family("group_retries_unknown", "1 if a group's retries cannot be counted, so that its lag may be too low; absent otherwise.")
+	for _, s := range highestFirst(st.lags, lagOf)[:shown] {
+		if s.RetriesErr != nil {
+			e.add(1, label{"group", s.Group}, label{"topic", s.Topic})
+		}
+	}
 	e.family("group_lost_messages", "Messages deleted before a group acknowledged them; absent if none.")
 	for _, s := range highestFirst(st.lags, lostOf)[:shown] {
 		if s.Lost > 0 {

@@ -136,9 +136,12 @@ func lostOf(s group.Lag) int64    { return s.Lost }
 
 // reportGroups says who is furthest behind, and who has lost messages.
 func (st *state) reportGroups(r *report) {
-	switch {
+	switch uncounted := slices.IndexFunc(st.lags, func(s group.Lag) bool { return s.RetriesErr != nil }); {
 	case st.lagsErr != nil:
 		r.add("groups", "cannot be read: "+st.lagsErr.Error())
+	case uncounted >= 0:
+		s := st.lags[uncounted]
+		r.add("groups", fmt.Sprintf("lags may be too low, as the retries of %s cannot be counted: %v", s.Group, s.RetriesErr))
 	case len(st.backlogs) < len(st.lags):
 		r.add("groups", fmt.Sprintf("the jobs of only %d in %d subscriptions could be read in time", len(st.backlogs), len(st.lags)))
 	case len(st.lags) == 0:

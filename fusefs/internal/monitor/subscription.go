@@ -28,10 +28,10 @@ func SubscriptionStatus(ctx context.Context, b backend.Backend, sub *group.Subsc
 		s.clients, s.clientsErr = consumers.Clients(ctx, name, topic)
 	}
 	lines := []line{
-		{"lag", known(fmt.Sprint(s.Lag.Lag), s.LagErr)},
-		{"oldest", known(s.oldest(), cmp.Or(s.BacklogErr, s.LagErr))},
+		{"lag", known(s.lag(), s.LagErr)},
+		{"oldest", known(s.oldest(), cmp.Or(s.BacklogErr, s.LagErr, s.Lag.RetriesErr))},
 		{"inflight", s.inFlight()},
-		{"retries", known(s.retries(), s.LagErr)},
+		{"retries", known(s.retries(), cmp.Or(s.LagErr, s.Lag.RetriesErr))},
 		{"dead", known(fmt.Sprint(s.Backlog.DeadLetters), s.BacklogErr)},
 		{"clients", s.clientCount()},
 	}
@@ -63,6 +63,13 @@ func known(value string, err error) string {
 }
 
 func (s subscriptionState) consumesHere() bool { return s.Claimed+s.Reserved+int64(s.Readers) > 0 }
+
+func (s subscriptionState) lag() string {
+	if s.Lag.RetriesErr != nil {
+		return atLeast(s.Lag.Lag, "its retries cannot be counted")
+	}
+	return fmt.Sprint(s.Lag.Lag)
+}
 
 func (s subscriptionState) oldest() string {
 	if !s.Backlog.Pending {

@@ -47,7 +47,7 @@ func (a Access) Reads(topic string) bool {
 // Writes reports whether the user may produce to a topic. A dead letter can be retried as a message of whatever topic
 // it names, so writing one needs the right to write to all.
 func (a Access) Writes(topic string) bool {
-	if a.table != nil && strings.HasPrefix(topic, deadletter.Prefix) {
+	if a.table != nil && strings.HasPrefix(topic, layout.DeadLetterPrefix) {
 		for other := range a.table.Rows {
 			if !a.table.allows(a.user, other, write) {
 				return false
@@ -76,7 +76,7 @@ func (a Access) ReadsSince(topic string, at int64) bool {
 }
 
 // carrierPrefixes start the names of the topics for dead letters, and of a broker's for retries, delays and transactions.
-var carrierPrefixes = []string{deadletter.Prefix, layout.RetryPrefix, layout.ScheduleTopic, "rmq_sys_", "RMQ_SYS_", "TRANS_CHECK_MAX_TIME_TOPIC"}
+var carrierPrefixes = []string{layout.DeadLetterPrefix, layout.RetryPrefix, layout.ScheduleTopic, "rmq_sys_", "RMQ_SYS_", "TRANS_CHECK_MAX_TIME_TOPIC"}
 
 // Carries reports whether a topic holds messages that belong to other topics as well.
 func Carries(topic string) bool {

@@ -251,7 +251,7 @@ func (w *workshop) listDead() map[string]group.Letter {
 
 // readLetters returns the offsets of each task's dead letters.
 func (w *workshop) readLetters() map[string][]layout.QueueOffset {
-	offsets, q := map[string][]layout.QueueOffset{}, backend.Queue{Topic: deadletter.Prefix + groupName}
+	offsets, q := map[string][]layout.QueueOffset{}, backend.Queue{Topic: layout.DeadLetterPrefix + groupName}
 	info, _ := w.store.Queue(ctx, q) // none if there is no topic
 	for from := info.First; from < info.Next; {
 		var err error
@@ -271,7 +271,7 @@ func (w *workshop) judge() {
 	dead, letters := w.listDead(), w.readLetters()
 	for _, t := range w.tasks {
 		if t.deaths = len(letters[t.name]); t.deaths > 0 {
-			t.ref = group.Ref{Queue: backend.Queue{Topic: workQueue.Topic, Broker: deadletter.Prefix}, Offset: letters[t.name][t.deaths-1]}
+			t.ref = group.Ref{Queue: backend.Queue{Topic: workQueue.Topic, Broker: layout.DeadLetterPrefix}, Offset: letters[t.name][t.deaths-1]}
 		}
 		attempts := w.sub.Attempts(t.ref)
 		switch acknowledged, _ := w.sub.Fate(t.ref); {

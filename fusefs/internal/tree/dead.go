@@ -9,9 +9,9 @@ import (
 
 	"mqfs/backend"
 	"mqfs/fusefs/internal/group"
-	"mqfs/fusefs/internal/group/deadletter"
 	"mqfs/fusefs/internal/monitor"
 	"mqfs/fusefs/internal/refusal"
+	"mqfs/layout"
 )
 
 const (
@@ -47,7 +47,7 @@ func (a dead) rows() table {
 // showsLetter is rights.Access.Shows for the letters of a subscription. One may have died in an earlier topic of its name.
 func (n *Node) showsLetter() func(group.Label) bool {
 	a := n.viewer()
-	readsLetters := a.Reads(deadletter.Prefix + n.Group)
+	readsLetters := a.Reads(layout.DeadLetterPrefix + n.Group)
 	return func(l group.Label) bool { return readsLetters && a.ReadsSince(n.Queue.Topic, l.Stored.UnixMilli()) }
 }
 

@@ -275,10 +275,13 @@ func (w *offsetWriter) takeTail(ctx context.Context, to *plan) error {
 		case m.to.Offset > info.Next:
 			return w.bad(fmt.Errorf("queue %s ends at offset %d, before %d", info.Name(), info.Next, m.to.Offset))
 		}
+		if err := w.backend.Capabilities().CheckManages(ctx, info.Broker); err != nil {
+			return err
+		}
 		to.Offsets[info.Queue] = max(m.to.Offset, info.First)
 		return w.prepare(ctx, m, info.Queue)
 	}
-	queues, err := w.backend.Queues(ctx, w.topic)
+	queues, err := group.OwnQueues(ctx, w.backend, w.topic)
 	for i := 0; i < len(queues) && err == nil; i++ {
 		switch q := queues[i]; m.kind {
 		case moveToStart:

@@ -7,9 +7,9 @@ import (
 	"syscall"
 
 	"mqfs/backend"
-	"mqfs/fusefs/internal/group/deadletter"
 	"mqfs/fusefs/internal/refusal"
 	"mqfs/fusefs/internal/rights"
+	"mqfs/layout"
 )
 
 // This file is the part of Policy that goes by a topic's group and mode. A row need say nothing about them:
@@ -65,7 +65,7 @@ func denied(a rights.Access, verb, topic string) error {
 	if a.Err() != nil {
 		return refusal.New(syscall.EACCES, "the topics' rights cannot be read, so no member may use any", "tell the mount's owner; status says more")
 	}
-	if verb != "read" && strings.HasPrefix(topic, deadletter.Prefix) {
+	if verb != "read" && strings.HasPrefix(topic, layout.DeadLetterPrefix) {
 		return refusal.New(syscall.EACCES, fmt.Sprintf("user %d may not write to every topic, and %s may hold messages of any", a.UID(), topic), remedyRights)
 	}
 	if !a.Reads(topic) && !a.Writes(topic) {

@@ -147,10 +147,8 @@ func (a topics) makeQueue(ctx context.Context, _ Call, dir *Node, name string) e
 		if errors.Is(err, backend.ErrNotFound) {
 			return refusal.New(syscall.EINVAL, err.Error(), "name the queue as <broker>.<n>, with one of the topic's brokers")
 		}
-		if manages := a.backend.Capabilities().Manages; manages != nil {
-			if err := manages(ctx, cmp.Or(q.Broker, first.Broker)); err != nil {
-				return err
-			}
+		if err := a.backend.Capabilities().CheckManages(ctx, cmp.Or(q.Broker, first.Broker)); err != nil {
+			return err
 		}
 	}
 	return a.backend.EnsureTopic(ctx, q.Topic, int(q.ID)+1)

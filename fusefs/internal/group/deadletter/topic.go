@@ -15,9 +15,6 @@ import (
 	"mqfs/layout"
 )
 
-// Prefix comes before a group's name in the name of its dead-letter topic.
-const Prefix = "%DLQ%"
-
 // PropLastTopic names the topic that a dead letter came from, if its RETRY_TOPIC named another already. Rights go by both.
 const PropLastTopic = "MQFS_LAST_TOPIC"
 
@@ -39,7 +36,7 @@ type Topic struct {
 
 // NewTopic does not create the topic; NextMark does.
 func NewTopic(b backend.Backend, group string) *Topic {
-	return &Topic{Name: Prefix + group, backend: b, read: map[backend.Queue]*lettersRead{}}
+	return &Topic{Name: layout.DeadLetterPrefix + group, backend: b, read: map[backend.Queue]*lettersRead{}}
 }
 
 // Queue returns the one that a mark is in.
@@ -50,7 +47,7 @@ func (t *Topic) Queue(m Mark) backend.Queue {
 // NextMark says where the next letter will go. It prefers the message's own broker, which is known to be up.
 func (t *Topic) NextMark(ctx context.Context, broker string) (Mark, error) {
 	if len(t.Name) > layout.MaxTopicName {
-		return Mark{}, backend.Errorf(backend.ErrInvalid, "that is too long for a topic; use a group name of at most %d bytes", layout.MaxTopicName-len(Prefix))
+		return Mark{}, backend.Errorf(backend.ErrInvalid, "that is too long for a topic; use a group name of at most %d bytes", layout.MaxTopicName-len(layout.DeadLetterPrefix))
 	}
 	if err := t.backend.EnsureTopic(ctx, t.Name, 1); err != nil {
 		return Mark{}, err
