@@ -164,3 +164,29 @@ func TestFindInRocksDB(t *testing.T) {
 		})
 	}
 }
+
+func TestHasKeyLooksInTheTimerAfterAPartialSearch(t *testing.T) {
+	m, f := newFinder(t)
+	m.Put(time.Now().UnixMilli(), "no id", 0)
+	p := layout.Properties(nil).With(layout.PropUniqueKey, "draft").With(layout.PropRealTopic, "t")
+	held := layout.AppendRecord(nil, layout.Header{Stored: time.Now().UnixMilli(), StoreHost: clustertest.Host}, layout.TimerTopic, p, nil)
+	m.With(func() {
+		m.Interfere = func(request remoting.Command, reply *remoting.Command) {
+			switch topic := request.Fields["topic"]; {
+			case request.Code == remoting.GetBrokerConfig:
+				*reply = remoting.Command{Version: 513, Body: []byte("indexFileReadEnable=false\nindexRocksDBEnable=true\n")}
+			case request.Code == remoting.GetTopicStats: // t has too many to read
+				next := map[string]int{"t": maxScanned + 1, layout.TimerTopic: 1}[topic]
+				reply.Body = fmt.Appendf(nil, `{"offsetTable":{{"brokerName":"a","queueId":0,"topic":%q}:{"maxOffset":%d,"minOffset":0}}}`, topic, next)
+			case topic == layout.TimerTopic && (request.Code == remoting.PullMessage || request.Code == remoting.QueryMessage):
+				reply.Code, reply.Body = remoting.Success, slices.Clone(held)
+			}
+		}
+	})
+	for id, want := range map[string]error{"draft": nil, "other": backend.ErrPartial} {
+		found, err := f.HasKey(t.Context(), backend.KeyQuery{Topic: "t", Keys: []string{id}, Unique: true})
+		if clustertest.WantError(t, err, want); found != (want == nil) {
+			t.Error(id, found)
+		}
+	}
+}

@@ -78,9 +78,10 @@ func (f *Finder) HasKey(ctx context.Context, query backend.KeyQuery) (bool, erro
 	if len(s.matches) > 0 {
 		return true, nil
 	}
-	if err = cmp.Or(err, s.partial); err != nil || !s.everStored {
-		return false, err
+	if err != nil || !s.everStored {
+		return false, cmp.Or(err, s.partial)
 	}
+	s.scanned.Store(0) // the timer is searched in full even if the topic could not be
 	return f.timerTook(ctx, s)
 }
 

@@ -27,7 +27,7 @@ func (qs *Queues) isCompacted(ctx context.Context, r *route.Route, broker string
 		return compacted, err
 	}
 	// Whoever may pull can still tell, as only a compacted queue ignores a filter.
-	key := topicOnBroker{r.Topic, broker, r.Epoch}
+	key := r.On(broker)
 	if seen := qs.filtering.Get(key); seen != filterUntried {
 		return seen == filterIgnored, nil
 	}
@@ -52,11 +52,6 @@ func (qs *Queues) isCompacted(ctx context.Context, r *route.Route, broker string
 		break
 	}
 	return false, nil
-}
-
-type topicOnBroker struct {
-	topic, broker string
-	epoch         backend.Epoch
 }
 
 // filtering is what a broker was seen to do with the filter of a pull.

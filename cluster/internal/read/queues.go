@@ -36,8 +36,8 @@ type Queues struct {
 	Compaction *route.Compaction
 
 	bounds      cache.LRU[backend.Queue, bounds]
-	deniedUntil cache.LRU[string, time.Time]        // by topic: this user may pull from it, but not inspect it
-	filtering   cache.LRU[topicOnBroker, filtering] // where this user may not see whether it is compacted
+	deniedUntil cache.LRU[string, time.Time]              // by topic: this user may pull from it, but not inspect it
+	filtering   cache.LRU[route.TopicOnBroker, filtering] // where this user may not see whether it is compacted
 	expiries    atomic.Uint64
 }
 
