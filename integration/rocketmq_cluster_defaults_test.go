@@ -6,7 +6,6 @@ import (
 	"io"
 	"strings"
 	"syscall"
-	"testing"
 )
 
 // startOtherCluster adds broker-x, in OtherCluster, to the name server of eachDefaultCluster. It starts with its timer

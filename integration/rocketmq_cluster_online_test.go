@@ -33,6 +33,7 @@ func TestClusterGroupsStayInTheirCluster(t *testing.T) {
 			refused 'Invalid argument' mkdir both/groups/nowhere; grep -e --cluster both/errors
 			refused 'not permitted' mkdir here/groups/namesake/abroad; grep OtherCluster here/errors
 			seq 3 > there/topics/spanning/queues/broker-x.0/append
+			echo '{"body":"retry","properties":{"RETRY_TOPIC":"spanning"}}' > there/json/topics/%RETRY%namesake/append
 			mkdir -p there/groups/namesake/{abroad,spanning}
 			echo 'broker-x.0 1' > there/groups/namesake/spanning/offset
 			[ -z "$(ls here/groups/namesake)" ]
@@ -42,7 +43,6 @@ func TestClusterGroupsStayInTheirCluster(t *testing.T) {
 			echo a > here/topics/spanning/queues/broker-a.0/append
 			settles '' put end $H/offset; settles 'broker-a.0 1 broker-x.0 1' cat $H/offset
 			echo force 2h > $H/offset; settles 'broker-a.0 0 broker-x.0 1' cat $H/offset
-			echo '{"body":"retry","properties":{"RETRY_TOPIC":"spanning"}}' > there/json/topics/%RETRY%namesake/append
 			settles retry cat here/topics/%RETRY%namesake/messages; has '^retries: +0 ' $H/status
 			rm -r here/groups/namesake; [ ! -e here/groups/namesake ]
 			[ "$(ls there/groups/namesake | xargs)" = 'abroad spanning' ]
