@@ -165,7 +165,13 @@ func expectGroups(t *testing.T, s *sandbox, store samples.Store) {
 				stands[m.Queue] = m.Offset + 1
 			}
 		}
-		want := fmt.Sprintf("%d\n%d\n", lag, lag)
+		retries := 0 // which count in lag, but only a Java consumer would get
+		for _, m := range store.Messages {
+			if m.Topic == "%RETRY%"+group && m.Offset >= file.OffsetTable[m.Topic+"@"+group][m.Queue] {
+				retries++
+			}
+		}
+		want := fmt.Sprintf("%d\n%d\n", lag+retries, lag)
 		for _, queue := range slices.Sorted(maps.Keys(stands)) {
 			want += fmt.Sprintln(queue, stands[queue])
 		}

@@ -35,8 +35,11 @@ const (
 		mkdir topics/public`
 	setRights = `cd mnt/topics; chgrp 4100 drop; chmod 730 drop; chmod 755 news; chgrp 4200 private; chmod 750 private`
 	// ownersView is all that the members must leave as it is.
-	ownersView = `cd mnt; stat -c '%a %g' topics/*; find topics/{drop,news,private} groups/g/{drop,private} -type f | sort | xargs tail -n +1`
+	ownersView = `cd mnt; stat -c '%a %g' topics/*; find topics/{drop,news,private} groups/g/{drop,private} -type f | sort | xargs tail -n +1 | grep -av ^oldest:`
 )
+
+// age is the line of a subscription's status that changes by itself.
+var age = regexp.MustCompile(`(?m)^oldest: .*`)
 
 var topicOfPath = regexp.MustCompile(`^(?:json/)?(topics|consumequeue|groups/g)/([^/]+)`)
 
@@ -133,7 +136,7 @@ func (m member) tryReads(t *testing.T, to target, owners []byte) {
 		case hidden || r == to.held: // a file that spans topics has to be looked up again
 		case err != nil && m.leaks(owners) == "":
 			t.Errorf("%s cannot read %s by route %d: %v", m.name, to.path, i, err)
-		case to.topic == "news" && !to.isDir && !bytes.Equal(text, owners):
+		case to.topic == "news" && !to.isDir && !bytes.Equal(age.ReplaceAll(text, nil), age.ReplaceAll(owners, nil)):
 			t.Errorf("%s reads %q in %s, and the owner %q", m.name, text, to.path, owners)
 		case bytes.Count(text, []byte("of-news")) != bytes.Count(owners, []byte("of-news")) && name != "errors" && name != "status":
 			t.Errorf("%s misses something of news in %s: %q", m.name, to.path, text)
@@ -150,7 +153,7 @@ func (m member) tryReads(t *testing.T, to target, owners []byte) {
 		case statErr != nil:
 		case hidden && !producers:
 			t.Errorf("%s can stat %s by route %d", m.name, to.path, i)
-		case err == nil && to.topic != "" && size != int64(len(text)):
+		case err == nil && to.topic != "" && size != int64(len(text)) && !age.Match(text):
 			t.Errorf("%s reads %d bytes of %s, whose size is %d", m.name, len(text), to.path, size)
 		}
 	}
