@@ -22,6 +22,9 @@ import (
 
 var soakFor = flag.Duration("soak", 11*time.Second, "how long TestSoak runs; the cleaner's first pass comes at 10s")
 
+// soakRace is off outside CI, as that build takes a minute.
+var soakRace = flag.Bool("soak-race", os.Getenv("CI") == "true", "build TestSoak's daemon with the race detector, which ends it with code 66")
+
 // soakLead is how many messages the writers may be ahead of the slowest consumer.
 const soakLead = 60
 
@@ -83,12 +86,14 @@ func unlessDeleted(err error) error {
 	return err
 }
 
-// TestSoak does everything at once to a daemon that runs under the race detector, which ends it with code 66.
+// TestSoak does everything at once to one daemon.
 func TestSoak(t *testing.T) {
 	s := newSandbox(t)
-	s.launcher, s.extraTime = []string{"env", "GORACE=halt_on_error=1", s.path("mqfs-race")}, *soakFor
-	if output, err := exec.Command("go", "build", "-race", "-o", s.path("mqfs-race"), "mqfs/cmd/mqfs").CombinedOutput(); err != nil {
-		t.Fatalf("cannot build mqfs with the race detector: %v\n%s", err, output)
+	if s.extraTime = *soakFor; *soakRace {
+		s.launcher = []string{"env", "GORACE=halt_on_error=1", s.path("mqfs-race")}
+		if output, err := exec.Command("go", "build", "-race", "-o", s.path("mqfs-race"), "mqfs/cmd/mqfs").CombinedOutput(); err != nil {
+			t.Fatalf("cannot build mqfs with the race detector: %v\n%s", err, output)
+		}
 	}
 	s.must(writeText(s.path("broker.conf"), smallFiles))
 	s.mount("--config", "broker.conf", "--store", "store", "--segment-size", "32KiB", "--queues", "3",

@@ -1,7 +1,9 @@
 package simulation
 
 import (
+	"flag"
 	"fmt"
+	"os"
 	"slices"
 	"syscall"
 	"testing"
@@ -97,6 +99,8 @@ func (tr trial) run(w *world) {
 	w.check()
 }
 
+var allTrials = flag.Bool("all-trials", os.Getenv("CI") == "true", "make every trial of TestEachCallFails, and not one in 13")
+
 func TestEachCallFails(t *testing.T) {
 	t.Run("sync", func(t *testing.T) { sweep(t, 2) })
 	t.Run("async with large drafts", func(t *testing.T) { sweep(t, 15) })
@@ -118,7 +122,7 @@ func sweep(t *testing.T, seed uint64) {
 		t.Fatal(err)
 	}
 	stride := 1
-	if testing.Short() {
+	if testing.Short() || !*allTrials {
 		stride = 13
 	}
 	onEachCore(t, len(trials)/stride, func(t *testing.T, i int) {
