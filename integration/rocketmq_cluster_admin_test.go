@@ -36,6 +36,8 @@ func TestClusterDeletesATopicWithoutATimer(t *testing.T) {
 		if got := s.bash(`cd mnt/topics; mkdir timerless; echo new > timerless/append; cat timerless/messages`); got != "new\n" {
 			t.Errorf("the next topic of that name has %q", got)
 		}
+		// The name server still lists the retry topic, which must not fail a search of every topic.
+		c.prints("mnt", `echo keyed > topics/timerless/keys/timerless; cat keys/timerless`, "keyed")
 	})
 }
 

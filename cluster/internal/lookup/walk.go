@@ -42,7 +42,16 @@ func (f *Finder) walk(s *search, topic, broker string, queues []backend.QueueInf
 	return &walk{Finder: f, search: s, topic: topic, broker: broker, queues: queues, visit: visit, largest: 1}
 }
 
-func (w *walk) run(ctx context.Context) (err error) {
+// run passes over a topic that has gone, if the search is of every topic. Name servers can list one for long after its broker has deleted it.
+func (w *walk) run(ctx context.Context) error {
+	err := w.searchIndex(ctx)
+	if w.search.query.Topic == "" && errors.Is(err, backend.ErrNotFound) {
+		return nil
+	}
+	return err
+}
+
+func (w *walk) searchIndex(ctx context.Context) (err error) {
 	if w.settings, err = w.Settings.Get(ctx, w.broker); err != nil {
 		return err
 	}
