@@ -11,8 +11,9 @@ import (
 // callRows are the rows in which each message costs a call of its own.
 func callRows() []row {
 	return []row{
-		{name: "echo-async", work: "bash `echo > append` loop, async", unit: perSecond, plan: planEchoAsync},
-		{name: "echo-synced", work: "bash `echo > append` loop, synced", unit: perSecond, plan: planEchoSynced},
+		{name: "write-100", work: "one `write` for each 100 B line, on one descriptor, async", unit: perSecond, plan: planWrites},
+		{name: "echo-async", work: "bash `echo >> append` loop, async", unit: perSecond, plan: planEchoAsync},
+		{name: "echo-synced", work: "bash `echo >> append` loop, synced", unit: perSecond, plan: planEchoSynced},
 		{name: "writers", work: "16 synced `echo` loops, with 1 ms added to each sync", unit: perSecond, plan: planWriters},
 		{name: "followers", work: "one `write` for each 100 B line, async, while readers of other topics wait in `follow`", unit: perSecond, plan: planFollowers},
 		{name: "key", work: "open, read and close of one key among 10 million", unit: seconds, plan: planKey},
@@ -22,7 +23,7 @@ func callRows() []row {
 // echoLoops runs $2 loops at once, each of which writes $3 lines to the file $1, opening it for every line.
 const echoLoops = `
 for ((w = 0; w < $2; w++)); do
-	for ((i = 0; i < $3; i++)); do echo "$w $i $4" > "$1"; done &
+	for ((i = 0; i < $3; i++)); do echo "$w $i $4" >> "$1"; done &
 	loops+=($!)
 done
 for loop in "${loops[@]}"; do wait "$loop"; done`
@@ -35,6 +36,7 @@ func planEchoAsync(b *bench) ([]side, error) {
 	return []side{
 		echoSide("mqfs", 1, lines, func(b *bench) (*daemon, error) { return b.mount("--flush", "async") }),
 		nullEchoSide(lines),
+		plainEchoSide(lines),
 	}, nil
 }
 
@@ -43,6 +45,7 @@ func planEchoSynced(b *bench) ([]side, error) {
 	return []side{
 		echoSide("mqfs", 1, lines, func(b *bench) (*daemon, error) { return b.mount() }),
 		nullEchoSide(2 * lines),
+		plainEchoSide(2 * lines),
 		{name: "`redis-cli XADD` loop", measure: func(b *bench) (float64, error) { return xaddLoop(b, b.scaled(300)) }},
 	}, nil
 }
@@ -91,6 +94,10 @@ func nullEchoSide(lines int) side {
 		}
 		return echoRate(null.sink(), 1, lines)
 	}}
+}
+
+func plainEchoSide(lines int) side {
+	return plainFileSide(func(_ *bench, path string) (float64, error) { return echoRate(path, 1, lines) })
 }
 
 // checkEchoed wants each line of each writer, once and in its order.

@@ -6,19 +6,11 @@ import (
 	"os"
 	"strconv"
 	"sync"
-	"time"
 
 	"golang.org/x/sys/unix"
 )
 
-const (
-	idleTopics    = 1000 // at any --size
-	followersBody = 100
-
-	// The writer runs for a fixed time, as a build that wakes every follower is many times slower.
-	warmUpTime = 300 * time.Millisecond // lets the followers reach their wait
-	writeTime  = 3 * time.Second
-)
+const idleTopics = 1000 // at any --size
 
 // planFollowers shows what readers that wait on other topics cost a writer.
 func planFollowers(b *bench) ([]side, error) {
@@ -48,7 +40,7 @@ func writeBesideFollowers(b *bench, followers int) (float64, error) {
 	// On an error, stopping the daemon ends those that still wait.
 	publish := func(number int) (err error) {
 		for n := 0; n < followers && err == nil; n++ {
-			err = pourInto(d.path("topics", idleTopic(n), "append"), number, number+1, numberedLines(followersBody))
+			err = pourInto(d.path("topics", idleTopic(n), "append"), number, number+1, numberedLines(lineBody))
 		}
 		return err
 	}
@@ -62,11 +54,10 @@ func writeBesideFollowers(b *bench, followers int) (float64, error) {
 		go func() { ended <- followTwoLines(d.path("groups/idle", idleTopic(n), "follow"), waiting.Done) }()
 	}
 	waiting.Wait()
-	rate, err := writeEachLine(d.path(scaleQueue))
+	rate, err := writing(writeFlatOut).toQueue(b, d) // its warm-up lets the followers reach their wait
 	if err != nil {
 		return 0, err
 	}
-	d.endProfile()
 	err = publish(1)
 	for n := 0; n < followers && err == nil; n++ {
 		err = <-ended
@@ -87,7 +78,7 @@ func followTwoLines(path string, between func()) error {
 	expect := func(number int) error {
 		got := make([]byte, 4096)
 		n, err := f.Read(got)
-		if want := numberedLines(followersBody)(nil, number); err == nil && string(got[:n]) != string(want) {
+		if want := numberedLines(lineBody)(nil, number); err == nil && string(got[:n]) != string(want) {
 			err = fmt.Errorf("%s gave %.40q, not %.40q", path, got[:n], want)
 		}
 		return err
@@ -98,32 +89,4 @@ func followTwoLines(path string, between func()) error {
 		err = expect(1)
 	}
 	return errors.Join(err, f.Close())
-}
-
-// writeEachLine returns the rate at which an empty queue takes lines, with one write for each.
-func writeEachLine(queue string) (float64, error) {
-	f, err := os.OpenFile(queue+"/append", os.O_WRONLY, 0)
-	if err != nil {
-		return 0, err
-	}
-	var line []byte
-	written, makeLine := 0, numberedLines(followersBody)
-	writeFor := func(length time.Duration) (rate float64, err error) {
-		began, before := time.Now(), written
-		for ; err == nil && time.Since(began) < length; written++ {
-			line = makeLine(line[:0], written)
-			_, err = f.Write(line)
-		}
-		return float64(written-before) / time.Since(began).Seconds(), err
-	}
-	_, warmUpErr := writeFor(warmUpTime)
-	rate, err := writeFor(writeTime)
-	if err := errors.Join(warmUpErr, err, f.Close()); err != nil {
-		return 0, err
-	}
-	stored, err := countNumbered(queue, followersBody)
-	if err == nil && stored != written {
-		err = fmt.Errorf("%d of %d lines were stored", stored, written)
-	}
-	return rate, err
 }

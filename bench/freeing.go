@@ -166,18 +166,10 @@ func planFreeingWork(b *bench) (sides []side, err error) {
 
 // timeFreeing deletes a topic's messages, and returns the worker's processor time until that much space is back.
 func (d *daemon) timeFreeing(topic string, bytes int64) (float64, error) {
-	before, began := logSpace(d), d.processorTime()
+	before, began := logSpace(d), processorTime(d.pids...)
 	if err := errors.Join(os.Remove(d.path(topic, "queues/0/messages")), awaitSpace(d, before-bytes)); err != nil {
 		return 0, err
 	}
 	time.Sleep(1500 * time.Millisecond) // for the end of the batch, and the look at the Index
-	return (d.processorTime() - began).Seconds(), nil
-}
-
-// processorTime returns how much the worker has used, by the clock that clock_getcpuclockid names.
-func (d *daemon) processorTime() time.Duration {
-	const scheduled = 2
-	var used unix.Timespec
-	_ = unix.ClockGettime(int32(^d.pids[len(d.pids)-1]<<3|scheduled), &used) // a dead worker fails the row by other means
-	return time.Duration(used.Nano())
+	return (processorTime(d.pids...) - began).Seconds(), nil
 }

@@ -31,13 +31,14 @@ const (
 	mbPerSecond unit = " MB/s"
 	seconds     unit = " s" // printed as ms or µs when small
 	mebibytes   unit = " MiB"
+	percent     unit = "%"
 )
 
 // lowerIsBetter tells costs from rates.
 func (u unit) lowerIsBetter() bool { return u == seconds || u == mebibytes }
 
 func allRows() []row {
-	return slices.Concat(bulkRows(), callRows(), jobRows(), scaleRows(), clusterRows())
+	return slices.Concat(bulkRows(), callRows(), spinRows(), jobRows(), scaleRows(), clusterRows())
 }
 
 // run measures a row's sides in turn, once in each round.
