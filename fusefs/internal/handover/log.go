@@ -25,7 +25,9 @@ const (
 	// A file starts with its generation, or 0 while it is being written. Frames follow.
 	headerSize = 8
 	// A frame has the length of its payload, a flag, and the length of its table's name. Name and payload follow.
+	// A length of 0 ends the log.
 	frameHeaderSize = 6
+	lengthSize      = 4
 	// minRewriteSize keeps a small log from being rewritten often.
 	minRewriteSize = 1 << 20
 )
@@ -42,6 +44,7 @@ type Log struct {
 	generation uint64
 	end        int64
 	rewriteAt  int64
+	window     window
 	frames     bytes.Buffer // what is about to be written
 	err        error        // why the files are out of date
 	closed     bool
@@ -108,7 +111,7 @@ func (l *Log) load() error {
 	for len(rest) >= frameHeaderSize {
 		nameEnd := frameHeaderSize + int(rest[5])
 		end := nameEnd + int(binary.BigEndian.Uint32(rest))
-		if end > len(rest) {
+		if end == nameEnd || end > len(rest) {
 			break
 		}
 		if name := string(rest[frameHeaderSize:nameEnd]); name == closedFrame {
@@ -140,7 +143,7 @@ func (l *Log) addFrame(name string, first bool, encode func() error) error {
 	return err
 }
 
-// record appends one change, which its table has already made in memory. It needs mu.
+// record appends one change, which its table has already made in memory, as one frame. It needs mu.
 func (l *Log) record(encode func() error) {
 	if l.closed || l.err != nil {
 		return
@@ -152,7 +155,7 @@ func (l *Log) record(encode func() error) {
 	l.frames.Reset()
 	err := encode()
 	if err == nil {
-		err = writeAt(l.files[l.current], l.frames.Bytes(), l.end)
+		err = l.window.put(l.files[l.current], l.frames.Bytes(), l.end)
 	}
 	l.end += int64(l.frames.Len())
 	l.fail(err)
@@ -161,6 +164,7 @@ func (l *Log) record(encode func() error) {
 // fail empties the files after an error, since a successor must not take old state for the present one.
 func (l *Log) fail(err error) {
 	if l.err = err; err != nil {
+		l.window.close()
 		for _, fd := range l.files {
 			_ = unix.Ftruncate(fd, 0) // shrinking needs no memory
 		}
@@ -169,6 +173,7 @@ func (l *Log) fail(err error) {
 
 // rewrite puts the present rows in the other file, and makes that the current one.
 func (l *Log) rewrite() error {
+	l.window.close()
 	l.frames.Reset()
 	defer func() { l.frames = bytes.Buffer{} }()
 	for _, t := range l.tables {
@@ -220,5 +225,8 @@ func (l *Log) Check() error {
 func (l *Log) Close() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if l.window.close(); !l.closed && l.err == nil {
+		_ = unix.Ftruncate(l.files[l.current], l.end) // shrinking needs no memory
+	}
 	l.closed = true
 }

@@ -75,13 +75,19 @@ func TestASuccessorFindsEveryWholeChange(t *testing.T) {
 				delete(wantNumbers, h)
 			},
 			"take over": takeOver,
+			"reload": func(t *rapid.T) {
+				l.Close()
+				takeOver(t)
+			},
 			"die in a change": func(t *rapid.T) {
 				if l.end >= l.rewriteAt {
 					t.Skip()
 				}
 				start := l.end
 				texts.In(l).Put("torn", "text")
-				must(t, unix.Ftruncate(files[l.current], rapid.Int64Range(start, l.end-1).Draw(t, "cut")))
+				cut := rapid.Int64Range(start+lengthSize, l.end).Draw(t, "cut")
+				must(t, writeAt(files[l.current], make([]byte, lengthSize), start))
+				must(t, writeAt(files[l.current], make([]byte, l.end-cut), cut))
 				takeOver(t)
 			},
 			"die in a rewrite": func(t *rapid.T) {

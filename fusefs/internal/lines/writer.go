@@ -144,6 +144,7 @@ func (w *Writer) Write(ctx context.Context, p []byte) error {
 		defer w.drafts.Publishing()()
 	}
 	end := bytes.LastIndexByte(p, '\n') + 1
+	queue, hadTail := w.to.Queue, w.Unfinished()
 	err := w.receipt.Begin(request)
 	if err == nil {
 		err = w.renewDelay(ctx)
@@ -161,7 +162,10 @@ func (w *Writer) Write(ctx context.Context, p []byte) error {
 		w.unfinished.Store(end < len(p))
 	}
 	w.lastWrite = request
-	w.keep()
+	// After whole plain lines, the receipt has all that a successor needs.
+	if _, plain := w.format.(plainFormat); !plain || hadTail || w.Unfinished() || w.final != nil || w.to.Queue != queue {
+		w.keep()
+	}
 	return nil
 }
 
