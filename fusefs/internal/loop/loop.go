@@ -45,6 +45,10 @@ type Loop struct {
 	turn      *turn
 	inherited []Request
 
+	// These belong to whoever has the turn.
+	spinner spinner
+	habit   habit
+
 	idle    atomic.Int32
 	running sync.WaitGroup
 	ended   context.Context
@@ -95,17 +99,7 @@ func (l *Loop) Start(h Handlers, answered func(unique uint64)) {
 func (l *Loop) work() {
 	for l.turn.await() {
 		l.idle.Add(-1)
-		for r, ok := l.next(0); ok; r, ok = l.next(l.turn.spinTime()) {
-			if l.idle.CompareAndSwap(0, 1) { // this request may be slow
-				l.running.Go(l.work)
-			}
-			// The turn is taken before the answer goes out, or the caller's next request would wake another thread.
-			reply := l.serve(r)
-			again := l.turn.take()
-			if l.answer(r, reply); !again {
-				break
-			}
-		}
+		l.serveInTurn()
 		if l.idle.Add(1) > maxIdle {
 			if l.idle.Add(-1) > 0 {
 				return
@@ -115,21 +109,50 @@ func (l *Loop) work() {
 	}
 }
 
-// next reads a request, if one comes within a time, and gives up the turn.
-func (l *Loop) next(spin time.Duration) (r Request, ok bool) {
-	defer l.turn.pass()
-	for began := time.Now(); l.ended.Err() == nil; {
+// serveInTurn serves requests until none comes, or another goroutine has taken the turn.
+func (l *Loop) serveInTurn() {
+	for r, ok := l.next(false); ok; r, ok = l.next(true) {
+		if l.idle.CompareAndSwap(0, 1) { // this request may be slow
+			l.running.Go(l.work)
+		}
+		var reply *[]byte
+		began, kept := time.Now(), false
+		if serve := func() { reply = l.serve(r) }; l.habit.expectsQuick(r.Header()) {
+			kept = l.turn.keepDuring(serve)
+		} else {
+			l.turn.pass()
+			serve()
+		}
+		// The turn is taken before the answer goes out, or the caller's next request would wake another thread.
+		if !kept && !l.turn.take() {
+			l.answer(r, reply)
+			return
+		}
+		l.habit.served(r.Header(), time.Since(began))
+		l.answer(r, reply)
+	}
+	l.turn.pass()
+}
+
+// next reads a request, if one is there or comes during a spin.
+func (l *Loop) next(maySpin bool) (r Request, ok bool) {
+	began, spin := time.Now(), time.Duration(0)
+	if maySpin {
+		spin = l.spinner.budget(began)
+	}
+	if spin > 0 {
+		defer func() { l.spinner.spun(ok) }()
+	}
+	for now := began; l.ended.Err() == nil; {
 		switch r, err := l.slots.read(l.device); err {
 		case nil:
 			l.announce(r)
-			l.turn.spun(spin, true)
 			return r, true
 		case unix.EAGAIN:
-			if time.Since(began) >= spin {
-				l.turn.spun(spin, false)
+			if now.Sub(began) >= spin {
 				return r, false
 			}
-			_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0) // the caller may be waiting for this processor
+			now = l.spinner.yield(now)
 		case unix.EINTR, unix.ENOENT: // the caller has given up
 		case unix.ENODEV, unix.ECONNABORTED: // unmounted
 			l.finish(nil)

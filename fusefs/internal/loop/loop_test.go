@@ -159,6 +159,17 @@ func TestSlowRequestsHoldUpNoOther(t *testing.T) {
 	}
 }
 
+func TestASlowRequestAfterManyQuickOnesHoldsUpNoOther(t *testing.T) {
+	r := newRig(t)
+	for range 5 {
+		caller := r.shell(`for i in {1..200}; do test -e file$i; done; test -e slow`)
+		<-r.waiting
+		must(t, r.shell(`test -e other`).Wait())
+		r.answer <- fuse.OK
+		must(t, caller.Wait())
+	}
+}
+
 func TestASuccessorServesWhatWasNotAnswered(t *testing.T) {
 	r := newRig(t)
 	const waiting = 40

@@ -2,38 +2,42 @@ package loop
 
 import (
 	"errors"
-	"runtime"
+	"math"
 	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
 )
 
-const (
-	// maxSpin is how long to look for a caller's next request before sleeping. Waking a processor can take longer than serving.
-	maxSpin = 100 * time.Microsecond
-	// maxRest is the most requests that go without spinning, after it has been in vain.
-	maxRest = 64
-)
+// maxKept is how long a request that was expected to be quick can hold up the next.
+const maxKept = time.Millisecond
 
 // A turn is the right to read the next request. Only one goroutine has it, so requests are seen in the kernel's order.
 // Idle goroutines sleep in epoll, which wakes one of them if a request is waiting and nobody has the turn.
 type turn struct {
-	device, poller, stop int
-	held                 sync.Mutex
+	// poller watches stop, and the device through relay. The device does not say which event it has,
+	// so each request would wake a thread even with its watch turned off. An epoll descriptor does say.
+	poller, relay, stop int
 
-	// Guarded by held.
-	rest, nextRest int
+	held     sync.Mutex
+	watchdog *watchdog // nil once it has gone off
+}
+
+// A watchdog passes the turn on for a goroutine that has kept it too long.
+type watchdog struct {
+	timer  *time.Timer
+	passed chan struct{}
 }
 
 func newTurn(device int) (t *turn, err error) {
-	t = &turn{device: device, stop: -1}
-	if t.poller, err = unix.EpollCreate1(unix.EPOLL_CLOEXEC); err != nil {
-		return nil, err
-	}
-	if t.stop, err = unix.Eventfd(0, unix.EFD_CLOEXEC); err == nil {
-		err = errors.Join(unix.SetNonblock(device, true),
-			t.watch(unix.EPOLL_CTL_ADD, device, unix.EPOLLIN|unix.EPOLLONESHOT), t.watch(unix.EPOLL_CTL_ADD, t.stop, unix.EPOLLIN))
+	t = new(turn)
+	var errs [3]error
+	t.poller, errs[0] = unix.EpollCreate1(unix.EPOLL_CLOEXEC)
+	t.relay, errs[1] = unix.EpollCreate1(unix.EPOLL_CLOEXEC)
+	t.stop, errs[2] = unix.Eventfd(0, unix.EFD_CLOEXEC)
+	if err = errors.Join(errs[:]...); err == nil {
+		err = errors.Join(unix.SetNonblock(device, true), watch(t.relay, unix.EPOLL_CTL_ADD, device, unix.EPOLLIN),
+			watch(t.poller, unix.EPOLL_CTL_ADD, t.relay, unix.EPOLLIN|unix.EPOLLONESHOT), watch(t.poller, unix.EPOLL_CTL_ADD, t.stop, unix.EPOLLIN))
 	}
 	if err != nil {
 		t.close()
@@ -41,8 +45,8 @@ func newTurn(device int) (t *turn, err error) {
 	return t, err
 }
 
-func (t *turn) watch(op, fd int, events uint32) error {
-	return unix.EpollCtl(t.poller, op, fd, &unix.EpollEvent{Events: events, Fd: int32(fd)})
+func watch(poller, op, fd int, events uint32) error {
+	return unix.EpollCtl(poller, op, fd, &unix.EpollEvent{Events: events, Fd: int32(fd)})
 }
 
 // await takes the turn once a request is waiting. It returns false after end.
@@ -62,35 +66,37 @@ func (t *turn) take() bool {
 	if !t.held.TryLock() {
 		return false
 	}
-	_ = t.watch(unix.EPOLL_CTL_MOD, t.device, unix.EPOLLONESHOT) // changing a watch needs no memory
+	_ = watch(t.poller, unix.EPOLL_CTL_MOD, t.relay, unix.EPOLLONESHOT) // changing a watch needs no memory
 	return true
 }
 
 func (t *turn) pass() {
 	t.held.Unlock()
-	_ = t.watch(unix.EPOLL_CTL_MOD, t.device, unix.EPOLLIN|unix.EPOLLONESHOT) // as above
+	_ = watch(t.poller, unix.EPOLL_CTL_MOD, t.relay, unix.EPOLLIN|unix.EPOLLONESHOT) // as above
 }
 
-// spinTime says how long the turn's holder may look for the next request.
-func (t *turn) spinTime() time.Duration {
-	if t.rest > 0 || runtime.NumCPU() == 1 {
-		t.rest--
-		return 0
+// keepDuring runs work, and reports whether the caller still has the turn. That saves the system calls of pass and take.
+func (t *turn) keepDuring(work func()) (kept bool) {
+	if t.watchdog == nil {
+		passed := make(chan struct{})
+		t.watchdog = &watchdog{passed: passed}
+		t.watchdog.timer = time.AfterFunc(math.MaxInt64, func() {
+			t.watchdog = nil
+			t.pass()
+			close(passed)
+		})
 	}
-	return maxSpin
-}
-
-// spun takes the result, so that callers who pause between their requests cost next to no spinning.
-func (t *turn) spun(spin time.Duration, found bool) {
-	if spin > 0 && found {
-		t.nextRest /= 2
-	} else if spin > 0 {
-		t.rest, t.nextRest = t.nextRest, min(2*t.nextRest+1, maxRest)
+	w := t.watchdog
+	w.timer.Reset(maxKept)
+	work()
+	if kept = w.timer.Stop(); !kept {
+		<-w.passed
 	}
+	return kept
 }
 
 func (t *turn) end() {
 	_, _ = unix.Write(t.stop, bytesOf(new(uint64(1)))) // an eventfd has room for that
 }
 
-func (t *turn) close() { _, _ = unix.Close(t.poller), unix.Close(t.stop) }
+func (t *turn) close() { _, _, _ = unix.Close(t.poller), unix.Close(t.relay), unix.Close(t.stop) }
