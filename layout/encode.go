@@ -1,6 +1,9 @@
 package layout
 
-import "net/netip"
+import (
+	"net/netip"
+	"slices"
+)
 
 // Header holds a record's fixed fields.
 type Header struct {
@@ -84,19 +87,58 @@ func (t *Template) Size(n int) int {
 	return n
 }
 
+// SealedSize returns what Size(0) would after a Reset with these arguments.
+func SealedSize(h *Header, topic string, props Properties) int {
+	const moreForIPv6 = 12
+	size := RecordOverhead + len(topic) + len(props) + checksumSize
+	if h.V2 {
+		size++
+	}
+	if h.BornHost.Addr().Is6() {
+		size += moreForIPv6
+	}
+	if h.StoreHost.Addr().Is6() {
+		size += moreForIPv6
+	}
+	if props.needsOwnChecksumMark() {
+		size += len(ownChecksumMark)
+	}
+	return size
+}
+
 // Append appends the record for body at the given positions.
 func (t *Template) Append(dst, body []byte, offset QueueOffset, at LogOffset) []byte {
 	start := len(dst)
-	dst = append(dst, t.head...)
-	head := dst[start : start+atBornHost]
-	be.PutUint32(head, uint32(t.Size(len(body))))
+	if dst = t.AppendUnsealed(dst, body, offset, at); t.sealed {
+		SealRecords(dst[start:])
+	}
+	return dst
+}
+
+// AppendUnsealed is Append that leaves the whole-record checksum to SealRecords.
+func (t *Template) AppendUnsealed(dst, body []byte, offset QueueOffset, at LogOffset) []byte {
+	start, size := len(dst), t.Size(len(body))
+	dst = slices.Grow(dst, size)[:start+size]
+	record := dst[start:]
+	n := copy(record, t.head)
+	head := record[:atBornHost]
+	be.PutUint32(head, uint32(size))
 	be.PutUint32(head[atBodyCRC:], checksum(body))
 	be.PutUint64(head[atQueueOffset:], uint64(offset))
 	be.PutUint64(head[atLogOffset:], uint64(at))
-	dst = append(appendInt32(dst, int32(len(body))), body...)
-	dst = append(dst, t.tail...)
-	if t.sealed {
-		dst = appendChecksum(dst, checksum(dst[start:]))
-	}
+	be.PutUint32(record[n:], uint32(len(body)))
+	n += 4 + copy(record[n+4:], body)
+	copy(record[n:], t.tail)
 	return dst
+}
+
+// SealRecords completes a run of records from AppendUnsealed. That is quicker than sealing each
+// as it is made, since a processor stalls on reading bytes that it has just written.
+func SealRecords(records []byte) {
+	for len(records) > 0 {
+		size := int(be.Uint32(records))
+		covered := records[:size-checksumSize]
+		appendChecksum(covered, checksum(covered))
+		records = records[size:]
+	}
 }

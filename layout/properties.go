@@ -110,7 +110,11 @@ func AppendEscapedKey(dst, key []byte) []byte { return appendEscaped(dst, key, t
 func AppendEscapedText(dst, text []byte) []byte { return appendEscaped(dst, text, false) }
 
 func appendEscaped(dst, text []byte, spaces bool) []byte {
-	for len(text) > 0 {
+	plain := 0
+	for plain < len(text) && text[plain] > ' ' && text[plain] < utf8.RuneSelf {
+		plain++
+	}
+	for dst, text = append(dst, text[:plain]...), text[plain:]; len(text) > 0; {
 		r, n := utf8.DecodeRune(text)
 		if r == valueSeparator || r == pairSeparator || r == ' ' && spaces || r == utf8.RuneError && n == 1 {
 			dst = appendHex(append(dst, '%'), text[:1])

@@ -1,7 +1,7 @@
 // Package appender adds messages to the end of the log, the queues and the Index.
 //
-// Messages go in chunks, and each chunk passes four stages: encode it, reserve disk space for all of it,
-// write it, and publish it in the table. Nothing is synced here.
+// Messages go in chunks, and each chunk passes five stages: plan its place, encode it, reserve disk space for
+// all of it, write it, and publish it in the table. Only the encoding runs side by side. Nothing is synced here.
 package appender
 
 import (
@@ -36,10 +36,10 @@ type Config struct {
 // Appender is the only writer of the ends of the log, the queues and the Index.
 type Appender struct {
 	Config
-	segmentFill int64 // a segment ends once it holds this much
 
 	mu          sync.Mutex
-	chunk       chunk
+	planner     planner
+	chunks      [2]chunk
 	backlog     backlog
 	syncStarted layout.LogOffset // the log's end at the last StartSync
 	held        string           // the topic of Hold, or ""
@@ -53,12 +53,13 @@ func New(c Config) (*Appender, error) {
 		return nil, err
 	}
 	settings := c.Files.Settings()
-	a := &Appender{Config: c, segmentFill: segmentFill(settings, space.Total)}
-	a.chunk = chunk{files: c.Files, table: c.Table, host: c.Host}
+	fill := segmentFill(settings, space.Total)
+	a := &Appender{Config: c}
+	a.planner = planner{files: c.Files, table: c.Table, host: c.Host, segmentFill: fill}
 	a.released.L = &a.mu
-	if a.segmentFill < settings.SegmentSize {
+	if fill < settings.SegmentSize {
 		c.Files.Note("segments of %s are too large for a disk of %s, so each ends after %s, or forced cleaning could free nothing",
-			humanize.IBytes(uint64(settings.SegmentSize)), humanize.IBytes(uint64(space.Total)), humanize.IBytes(uint64(a.segmentFill)))
+			humanize.IBytes(uint64(settings.SegmentSize)), humanize.IBytes(uint64(space.Total)), humanize.IBytes(uint64(fill)))
 	}
 	return a, nil
 }
@@ -102,83 +103,55 @@ func (a *Appender) Append(name backend.Queue, epoch backend.Epoch, msgs []backen
 	}
 	for n < len(msgs) && err == nil {
 		var stored int
-		stored, err = a.appendChunk(v.Original, msgs[n:], ids[min(n, len(ids)):])
+		stored, err = a.appendSome(v.Original, msgs[n:], ids[min(n, len(ids)):])
 		if n += stored; err == nil && n < len(msgs) {
 			err = a.flushBacklog()
 		}
 	}
-	if cap(a.chunk.records) > 4*chunkSize { // after a large message
-		a.chunk.records = nil
-	}
 	return n, err
 }
 
-// appendChunk stores as many messages as make one write, or else starts a new segment.
-func (a *Appender) appendChunk(q *queuetable.Queue, msgs []backend.Message, ids []int) (n int, err error) {
-	c, log := &a.chunk, a.Files.Log
-	var at layout.LogOffset
-	var stored int64
-	a.Table.Read(func(s *queuetable.State) { at, stored = s.End, s.LastStored })
-	if int64(at-log.Base(at)) >= a.segmentFill {
-		return 0, a.roll()
-	}
-	stored = max(stored, a.Files.Now().UnixMilli()) // store times never go back
-	if n, err = c.encode(q, msgs, ids, at, stored); n == 0 {
-		if err == nil {
-			err = a.roll()
-		}
-		return 0, err
-	}
-
+// store writes an encoded chunk and publishes it. It returns how many of its messages are stored.
+func (a *Appender) store(c *chunk) (n int, err error) {
+	log := a.Files.Log
+	c.entries.gather(a.Table, c)
 	// Nothing is written until there is room for all of it, so a full disk leaves no record without its entries.
-	if err := log.Reserve(at, len(c.records)); err != nil {
+	if err := log.Reserve(c.at, len(c.records)); err != nil {
 		return 0, a.Files.ExplainFull(err)
 	}
-	if err := errors.Join(c.reserveEntries(), a.Files.ReserveKeys(c.keys)); err != nil {
+	if err := errors.Join(c.entries.reserve(), a.Files.ReserveKeys(c.keys)); err != nil {
 		return 0, a.Files.ExplainFull(err)
 	}
 
-	if written, failure := log.WritePart(c.records, at); failure != nil {
+	if written, failure := log.WritePart(c.records, c.at); failure != nil {
 		if err = a.Guard.FailUnlessShortage(failure); !vfs.IsShortage(failure) {
 			return 0, err
 		}
 		// Recovery would find the records that got through whole, so they count as stored.
-		a.backlog.tornTo = at + layout.LogOffset(written)
-		if n = wholeRecords(c.records[:written]); n == 0 {
+		a.backlog.tornTo = c.at + layout.LogOffset(written)
+		if c.cut(written); len(c.places) == 0 {
 			return 0, err
 		}
-		_, _ = c.encode(q, msgs[:n], ids, at, stored) // these have passed once
+		c.entries.gather(a.Table, c)
 	}
-	if err := a.dispatch(); err != nil {
+	if err := a.dispatch(c); err != nil {
 		return 0, a.Guard.Fail(err)
 	}
 
-	end := at + layout.LogOffset(len(c.records))
 	a.Table.Update(func(s *queuetable.State) {
-		for _, d := range c.queues {
+		for _, d := range c.entries.queues {
 			d.Publish()
 		}
 		a.backlog.publish(s)
-		s.End, s.LastStored = end, stored
+		s.End, s.LastStored = c.end(), c.header.Stored
 	})
-	a.Table.Wake(q.Topic.Name)
-	a.Appended.Add(n, len(c.records))
-	if end-a.syncStarted >= syncAhead {
-		a.syncStarted = end
+	a.Table.Wake(c.topic.Name)
+	a.Appended.Add(len(c.places), len(c.records))
+	if c.end()-a.syncStarted >= syncAhead {
+		a.syncStarted = c.end()
 		a.StartSync()
 	}
-	return n, err
-}
-
-// wholeRecords counts the records that b holds in full.
-func wholeRecords(b []byte) (n int) {
-	for ; ; n++ {
-		r, err := layout.ParseRecord(b)
-		if err != nil {
-			return n
-		}
-		b = b[r.Size():]
-	}
+	return len(c.places), err
 }
 
 // roll ends the segment and starts the next.

@@ -26,6 +26,8 @@ type unwritten struct {
 	queuetable.Overlay
 }
 
+func (b *backlog) empty() bool { return len(b.entries) == 0 && len(b.keys) == 0 && b.tornTo == 0 }
+
 // publish shows readers the entries and keys.
 func (b *backlog) publish(s *queuetable.State) {
 	for _, u := range b.entries {
@@ -35,18 +37,18 @@ func (b *backlog) publish(s *queuetable.State) {
 }
 
 // dispatch writes the entries and keys of a chunk that is in the log. Those that meet a shortage go to the backlog.
-func (a *Appender) dispatch() error {
+func (a *Appender) dispatch(c *chunk) error {
 	b := &a.backlog
-	for _, d := range a.chunk.queues {
+	for _, d := range c.entries.queues {
 		if err := d.Write(); vfs.IsShortage(err) {
 			b.entries = append(b.entries, unwritten{d.Queue, d.Overlay()})
 		} else if err != nil {
 			return err
 		}
 	}
-	n, err := a.Files.AddKeys(a.chunk.keys)
+	n, err := a.Files.AddKeys(c.keys)
 	if vfs.IsShortage(err) {
-		b.keys, b.indexed = slices.Clone(a.chunk.keys), n
+		b.keys, b.indexed = slices.Clone(c.keys), n
 		return nil
 	}
 	return err
@@ -55,7 +57,7 @@ func (a *Appender) dispatch() error {
 // flushBacklog writes what an earlier append could not.
 func (a *Appender) flushBacklog() error {
 	b := &a.backlog
-	if len(b.entries) == 0 && len(b.keys) == 0 && b.tornTo == 0 {
+	if b.empty() {
 		return nil
 	}
 	if _, end := a.Table.Bounds(); b.tornTo > end {

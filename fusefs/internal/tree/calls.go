@@ -17,8 +17,8 @@ import (
 const (
 	// ioSize is the st_blksize by which programs size their buffers.
 	ioSize = 128 << 10
-	// networkWriteSize is that of a file that only takes lines, where each write waits for a broker.
-	networkWriteSize = 1 << 20
+	// lineWriteSize is that of a file that only takes lines. A write that long keeps two cores busy, or is worth its wait for a broker.
+	lineWriteSize = 1 << 20
 )
 
 // A Call is who asks for a change, and how.
@@ -160,8 +160,8 @@ func (t *Tree) Stat(ctx context.Context, who Caller, n *Node) Attr {
 	} else if t.ReadOnly != nil {
 		a.Mode &^= 0o222
 	}
-	if t.networked && n.WriteOnly() {
-		a.BlockSize = networkWriteSize
+	if n.WriteOnly() {
+		a.BlockSize = lineWriteSize
 	}
 	if n.row.stat != nil {
 		return n.row.stat(ctx, who, n, a)

@@ -53,18 +53,17 @@ type Config struct {
 // Tree is the names of one mount. Its methods may run concurrently.
 type Tree struct {
 	Policy
-	rows      table
-	reader    backend.Reader
-	writer    backend.Writer
-	schedule  *schedule.Schedule
-	networked bool
-	mounted   time.Time
+	rows     table
+	reader   backend.Reader
+	writer   backend.Writer
+	schedule *schedule.Schedule
+	mounted  time.Time
 }
 
 // New builds the table of rows.
 func New(c Config) *Tree {
 	b, can := c.Backend, c.Backend.Capabilities()
-	t := &Tree{Policy: Policy{c.Owner, c.Rights, b.ReadOnly()}, reader: b, writer: b, networked: can.Networked, mounted: time.Now()}
+	t := &Tree{Policy: Policy{c.Owner, c.Rights, b.ReadOnly()}, reader: b, writer: b, mounted: time.Now()}
 	writes := cmp.Or(c.Ingest, new(ingest.Service)) // Authorize keeps a read-only tree from using its parts
 	t.schedule = writes.Schedule
 	extras, wipes := extras{c.Settings, c.Outboxes}, newWipes(c.Sizing.Handover)
