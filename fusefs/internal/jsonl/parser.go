@@ -336,9 +336,8 @@ func (p *Parser) finishProperties() error {
 		p.escaped = append(append(append(p.escaped[:0], p.pathKey...), ' '), keys...)
 		keys = p.escaped
 	}
-	if len(keys) > 0 {
-		p.line.FirstKey, keys = keys[:bytes.IndexByte(keys, ' ')], keys[:len(keys)-1]
-	}
+	firstKey := bytes.IndexByte(keys, ' ')
+	keys = keys[:max(len(keys)-1, 0)]
 	if len(p.pathTag) > 0 {
 		tag = p.pathTag
 	}
@@ -346,6 +345,9 @@ func (p *Parser) finishProperties() error {
 	p.arena = append(layout.Properties(p.arena).Append([]byte(layout.PropKeys), keys).Append([]byte(layout.PropTags), tag), p.others...)
 	if p.line.Properties = p.arena[start:]; len(p.line.Properties) > layout.MaxProperties {
 		return errProperties
+	}
+	if firstKey > 0 { // it has to outlast the next line, and KEYS comes first
+		p.line.FirstKey = p.line.Properties[len(layout.PropKeys)+1:][:firstKey]
 	}
 	return nil
 }
