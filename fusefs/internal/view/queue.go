@@ -133,6 +133,13 @@ func (c *queueCursor) next(ctx context.Context) ([]backend.Item, error) {
 
 // read returns the span's first messages, and the offset to go on from.
 func (c *queueCursor) read(ctx context.Context) ([]backend.Item, layout.QueueOffset, error) {
+	if to, ok := c.readAhead.passesOver(c.span.From); ok {
+		part := c.span
+		part.To = to
+		growBatch(ctx, &c.batch, c.maxLimit)
+		next, err := c.backend.Read(ctx, part, &c.batch)
+		return c.batch.Items, next, err
+	}
 	if c.readAhead != nil {
 		if batch := c.readAhead.take(ctx, c.span.From); batch != nil {
 			return batch.Items, batch.next, nil

@@ -108,7 +108,7 @@ func TestRemoteReadAheadsTogetherHoldLittle(t *testing.T) {
 			startReadAhead(source{b, &backend.Capabilities{Networked: true}}, backend.Span{Queue: backend.Queue{Topic: "t", Broker: "b"}})
 		}
 		synctest.Wait()
-		if held := b.asked.Load() * readAheadBatches; held == 0 || held > 48<<20 {
+		if held := b.asked.Load() * networkBatches; held == 0 || held > 48<<20 {
 			t.Errorf("their batches may hold %d MiB", held>>20)
 		}
 	})

@@ -67,7 +67,9 @@ var inflateMu sync.Mutex
 
 func appendBody(dst []byte, item *backend.Item) ([]byte, error) {
 	const mayGrowLarge = 32 << 10
-	if item.Size() > mayGrowLarge && compressed(item) {
+	if !compressed(item) {
+		return append(dst, item.StoredBody()...), nil
+	} else if item.Size() > mayGrowLarge {
 		inflateMu.Lock()
 		defer inflateMu.Unlock()
 	}
