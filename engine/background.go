@@ -6,6 +6,8 @@ import (
 	"log/slog"
 	"sync"
 	"time"
+
+	"mqfs/internal/periodic"
 )
 
 // signal cuts short the wait of a background loop.
@@ -28,21 +30,16 @@ type background struct {
 	running sync.WaitGroup
 }
 
-// loop takes a step now, and then at each tick or signal.
-func (b *background) loop(what string, every time.Duration, soon signal, step func() error) {
+// loop takes a step now, and then whenever one is due.
+func (b *background) loop(what string, when periodic.Loop, step func() error) {
 	b.running.Go(func() {
-		ticker := time.NewTicker(every)
-		defer ticker.Stop()
 		var last string
-		for {
+		try := func() (ok bool) {
 			last = b.report(what, step(), last)
-			select {
-			case <-ticker.C:
-			case <-soon:
-			case <-b.ctx.Done():
-				return
-			}
+			return last == ""
 		}
+		try()
+		when.Repeat(b.ctx.Done(), try)
 	})
 }
 

@@ -10,6 +10,7 @@ import (
 	"mqfs/engine/internal/reader"
 	"mqfs/engine/internal/storedir"
 	"mqfs/engine/internal/verify"
+	"mqfs/internal/periodic"
 )
 
 const followEvery = 20 * time.Millisecond
@@ -63,7 +64,9 @@ func (r *readOnly) describe(status *Status) {
 	status.Cleanup = "nothing: the store is read-only here, and cleanup is up to its writer"
 }
 
-func (r *readOnly) start(b *background) { b.loop("follow the store", followEvery, nil, r.step) }
+func (r *readOnly) start(b *background) {
+	b.loop("follow the store", periodic.Loop{Every: followEvery}, r.step)
+}
 
 func (r *readOnly) close() error {
 	defer r.files.Close()

@@ -15,6 +15,7 @@ func (s *Store) write(change func(*writer) error) error {
 	if err != nil {
 		return err
 	}
+	defer s.table.Activity.Note()
 	return change(w)
 }
 

@@ -20,6 +20,7 @@ import (
 	"mqfs/engine/internal/storedir"
 	"mqfs/engine/internal/storelock"
 	"mqfs/engine/internal/topics"
+	"mqfs/internal/periodic"
 	"mqfs/internal/vfs"
 )
 
@@ -85,27 +86,32 @@ func (w *writer) enforceNow() error {
 }
 
 func (w *writer) start(b *background) {
+	dozing := func(every time.Duration, soon signal) periodic.Loop {
+		return periodic.Loop{Every: every, Soon: soon, Activity: &w.table.Activity}
+	}
 	checkpointSoon := newSignal()
 	_, checkpointed := w.table.Bounds()
-	b.loop("sync", syncEvery, w.syncSoon, func() error {
+	b.loop("sync", dozing(syncEvery, w.syncSoon), func() error {
 		if _, end := w.table.Bounds(); end-checkpointed >= w.checkpointer.Spacing() {
 			checkpointed = end
 			checkpointSoon.raise()
 		}
 		return w.syncer.Sync()
 	})
-	b.loop("checkpoint", checkpointEvery, checkpointSoon, w.checkpoint)
+	b.loop("checkpoint", dozing(checkpointEvery, checkpointSoon), w.checkpoint)
 	w.startExpiry = sync.OnceFunc(func() {
-		b.loop("clean", cleanEvery, nil, w.cleaner.Clean)
-		b.loop("apply the topics' policies", enforceEvery, nil, func() error { return w.enforcer.Enforce(b.ctx, false) })
+		b.loop("clean", periodic.Loop{Every: cleanEvery}, w.cleaner.Clean)
+		policies := dozing(enforceEvery, nil)
+		policies.Busy = w.enforcer.HasAgeingMessages
+		b.loop("apply the topics' policies", policies, func() error { return w.enforcer.Enforce(b.ctx, false) })
 	})
 	if !w.awaitsMount {
 		w.startExpiry()
 	}
-	b.loop("free the space of deleted messages", sweepEvery, nil, func() error { return w.freer.pass(b.ctx, b.sleep) })
-	b.loop("trim the Index", sweepEvery, nil, func() error { return w.trimmer.Step(b.ctx) })
+	b.loop("free the space of deleted messages", dozing(sweepEvery, nil), func() error { return w.freer.pass(b.ctx, b.sleep) })
+	b.loop("trim the Index", dozing(sweepEvery, nil), func() error { return w.trimmer.Step(b.ctx) })
 	b.repeat("measure the queues", measureAfter, func() (bool, error) { return w.sizes.CatchUp(b.ctx, b.sleep) })
-	b.loop("save RocketMQ's config files", exportEvery, w.exportSoon, func() error {
+	b.loop("save RocketMQ's config files", dozing(exportEvery, w.exportSoon), func() error {
 		// A save costs as much as all the topics. Resting in proportion keeps that cost off a run of changes.
 		defer func(began time.Time) { b.sleep(20 * time.Since(began)) }(time.Now())
 		return w.export()

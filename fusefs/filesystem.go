@@ -44,7 +44,7 @@ func newFileSystem(on *services, b *backlog, log *slog.Logger) *fileSystem {
 	if on.Ingest != nil {
 		on.Ingest.Inboxes.Settle()
 	}
-	g := &gate{session: s, policy: t.Policy, errors: on.Monitor.Errors}
+	g := &gate{session: s, policy: t.Policy, errors: on.Monitor.Errors, activity: on.activity}
 	g.serving, g.end = context.WithCancelCause(ctx)
 	return &fileSystem{
 		RawFileSystem: fuse.NewDefaultRawFileSystem(),

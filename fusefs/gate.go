@@ -13,16 +13,18 @@ import (
 	"mqfs/fusefs/internal/refusal"
 	"mqfs/fusefs/internal/session"
 	"mqfs/fusefs/internal/tree"
+	"mqfs/internal/periodic"
 )
 
 // Every request passes the gate. It finds the request's node or handle, records a refusal, and is shut when the mount stops.
 type gate struct {
-	session *session.Session
-	policy  tree.Policy
-	errors  *monitor.ErrorLog
-	serving context.Context // its end has the cause errSuspended, or from shut, backend.ErrClosed
-	end     context.CancelCauseFunc
-	mu      sync.RWMutex // held for reading by each request, and for good by shut
+	session  *session.Session
+	policy   tree.Policy
+	errors   *monitor.ErrorLog
+	activity *periodic.Activity
+	serving  context.Context // its end has the cause errSuspended, or from shut, backend.ErrClosed
+	end      context.CancelCauseFunc
+	mu       sync.RWMutex // held for reading by each request, and for good by shut
 }
 
 // An errno, as a handler's error, is an answer that is no refusal and so is not recorded, such as ENOENT to a lookup.
@@ -45,6 +47,7 @@ func (g *gate) pass(serve func() fuse.Status) fuse.Status {
 		return fuse.Status(syscall.ENOTCONN)
 	}
 	defer g.mu.RUnlock()
+	defer g.activity.Note() // at its end, as a request may wait for longer than the services stay awake
 	return serve()
 }
 

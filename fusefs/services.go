@@ -19,6 +19,7 @@ import (
 	"mqfs/fusefs/internal/settings"
 	"mqfs/fusefs/internal/steady"
 	"mqfs/fusefs/internal/tree"
+	"mqfs/internal/periodic"
 )
 
 //go:embed readme.txt
@@ -29,6 +30,9 @@ type services struct {
 	tree.Config
 	handover *handover.Log
 	retain   *retain.Service // nil if the back end cannot drop messages
+
+	activity *periodic.Activity // nil if the back end does not tell of changes, and so the services may not doze
+	unhook   func()
 }
 
 // startServices starts those of a mount at dir. The caller must close or suspend them.
@@ -44,6 +48,12 @@ func startServices(dir string, b backend.Backend, o Options, log *handover.Log) 
 	if o.Group != nil {
 		s.Owner.GID, s.Owner.Shared = *o.Group, true
 	}
+	s.watchActivity()
+	defer func() {
+		if err != nil {
+			s.unhook()
+		}
+	}()
 	s.loadRights(o.Log)
 	if s.Settings, err = settings.Open(state, b.ReadOnly() != nil, defaultSettings(o)); err != nil {
 		return nil, err
@@ -63,7 +73,7 @@ func startServices(dir string, b backend.Backend, o Options, log *handover.Log) 
 		}
 	}()
 	options := group.Options{
-		PolicyOf: s.claimPolicy, Name: tree.PendingName, FileName: tree.FileName, Report: s.report, Handover: log,
+		PolicyOf: s.claimPolicy, Name: tree.PendingName, FileName: tree.FileName, Report: s.report, Handover: log, Activity: s.activity,
 	}
 	if state != nil {
 		options.Dir, options.FS = state.Dir, state.Spare
@@ -75,7 +85,7 @@ func startServices(dir string, b backend.Backend, o Options, log *handover.Log) 
 		}
 		s.Ingest, err = ingest.Open(ctx, b, ingest.Options{
 			Dir: state.Dir, FS: state.FS, Spare: state.Spare, Handover: log,
-			Async: o.Async, Settings: s.Settings, Report: s.report, Notice: errorLog.Notice,
+			Async: o.Async, Settings: s.Settings, Report: s.report, Notice: errorLog.Notice, Activity: s.activity,
 		})
 		if err != nil {
 			return nil, err
@@ -96,12 +106,21 @@ func startServices(dir string, b backend.Backend, o Options, log *handover.Log) 
 	}
 	s.Monitor.Groups = s.Groups
 	if b.Capabilities().Deleter != nil {
-		if s.retain, err = retain.Open(ctx, b, s.Groups, retain.Options{BeforeDrop: s.Ingest.Settle, Report: s.report}); err != nil {
+		if s.retain, err = retain.Open(ctx, b, s.Groups, retain.Options{BeforeDrop: s.Ingest.Settle, Report: s.report, Activity: s.activity}); err != nil {
 			return nil, errors.Join(err, s.closeIngest(), s.Groups.Close())
 		}
 		s.Eraser = erase.New(erase.Config{Backend: b, Ingest: s.Ingest, OwnFiles: ownFiles, Errors: errorLog, Handover: log})
 	}
 	return s, nil
+}
+
+// watchActivity has each change in the back end keep the services awake. The gate does so for each request.
+func (s *services) watchActivity() {
+	s.unhook = func() {}
+	if onChange := s.Backend.Capabilities().OnChange; onChange != nil {
+		s.activity = new(periodic.Activity)
+		s.unhook = onChange(func(string) { s.activity.Note() })
+	}
 }
 
 // report takes a failure for whose errno no caller waits.
@@ -128,10 +147,12 @@ func (s *services) closeJournals() error {
 }
 
 func (s *services) close() error {
+	s.unhook()
 	return errors.Join(s.closeIngest(), s.Groups.Close(), s.closeJournals())
 }
 
 func (s *services) suspend() error {
+	s.unhook()
 	defer s.handover.Close()
 	defer s.Monitor.Errors.Keep(s.handover)
 	return errors.Join(s.closeIngest(), s.Groups.Suspend(), s.closeJournals())

@@ -14,6 +14,7 @@ import (
 	"mqfs/backend"
 	"mqfs/engine/internal/keyindex"
 	"mqfs/engine/internal/storedir"
+	"mqfs/internal/periodic"
 	"mqfs/layout"
 )
 
@@ -38,6 +39,9 @@ type State struct {
 
 // Table guards a State, and lets readers wait for it to change.
 type Table struct {
+	// Activity is told of each change.
+	Activity periodic.Activity
+
 	closed    atomic.Bool
 	deletions atomic.Uint64
 	losses    atomic.Pointer[lossCount]
@@ -70,6 +74,7 @@ func (t *Table) Update(change func(*State)) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	change(&t.state)
+	t.Activity.Note()
 }
 
 // Delete is Update for a change that hides messages. It counts in Deletions, and wakes every waiter.

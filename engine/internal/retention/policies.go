@@ -71,6 +71,11 @@ func (e *Enforcer) governed() (all []governed) {
 	return all
 }
 
+// HasAgeingMessages reports whether some topic has messages that its retention will delete.
+func (e *Enforcer) HasAgeingMessages() bool {
+	return slices.ContainsFunc(e.governed(), func(g governed) bool { return g.policy.Retention > 0 && len(g.queues) > 0 })
+}
+
 // oldest returns the queue with the topic's oldest message, which it must have, and when that was stored.
 func (e *Enforcer) oldest(g governed) (v *queuetable.View, stored int64, err error) {
 	v = &g.queues[0]

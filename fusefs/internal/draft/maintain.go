@@ -61,6 +61,13 @@ func (s *Store) Maintain() error {
 	return s.journal.Sync()
 }
 
+// HasPostponed reports whether Maintain has left work for its next call.
+func (s *Store) HasPostponed() bool {
+	s.maintenanceMu.Lock()
+	defer s.maintenanceMu.Unlock()
+	return len(s.undone.postponed) > 0 || s.undone.sync || len(s.undone.retired) > 0
+}
+
 func (s *Store) maintain(report func(string, error)) error {
 	w := &s.undone
 	w.add(s.deferred.take())

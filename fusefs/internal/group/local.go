@@ -41,7 +41,10 @@ func (c *local) load(ctx context.Context, id subID) (*Subscription, error) {
 	return c.subs.load(id, read, func(sub *Subscription, recall func() error) error {
 		p := sub.progress
 		sub.permit = localPermit{c.backend, p, &c.saveMu}
-		p.schedule = func() { c.due.add(sub) }
+		p.schedule = func() {
+			c.due.add(sub)
+			c.subs.options.Activity.Note() // also when a step leaves claims that will time out
+		}
 		p.clampOffsets()
 		if err := recall(); err != nil {
 			return err

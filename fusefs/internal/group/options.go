@@ -8,6 +8,7 @@ import (
 	"mqfs/backend"
 	"mqfs/fusefs/internal/handover"
 	"mqfs/fusefs/internal/steady"
+	"mqfs/internal/periodic"
 )
 
 // NoDelay is the RetryDelay that brings a message back at once.
@@ -68,6 +69,8 @@ type Options struct {
 	LockTopic func(topic string) (unlock func())
 	// Manual starts no goroutine: the caller calls Step.
 	Manual bool
+	// Activity, if set, lets the background doze. It must be told of each request, and of each change in the back end.
+	Activity *periodic.Activity
 }
 
 func (o Options) withDefaults() Options {

@@ -25,7 +25,7 @@ import (
 	"time"
 
 	"mqfs/backend"
-	"mqfs/fusefs/internal/periodic"
+	"mqfs/internal/periodic"
 	"mqfs/layout"
 )
 
@@ -82,7 +82,7 @@ func Open(ctx context.Context, b backend.Backend, o Options) (_ *Service, err er
 	running, stop := context.WithCancel(context.Background())
 	s.stop = stop
 	if writable && !o.Manual {
-		s.loop.Go(func() { s.stepUntil(running.Done(), o.Report) })
+		s.loop.Go(func() { s.stepUntil(running.Done(), o) })
 	}
 	return s, nil
 }
@@ -102,10 +102,10 @@ func (s *Service) close(suspend bool) error {
 // Step ends the claims that have timed out, writes dead letters, and makes all acknowledgements so far durable.
 func (s *Service) Step(ctx context.Context) error { return s.committer.step(ctx) }
 
-func (s *Service) stepUntil(done <-chan struct{}, report func(path string, err error)) {
-	periodic.Run(done, stepEvery, func() error { return s.committer.startStep(context.Background()) }, func(err error) {
+func (s *Service) stepUntil(done <-chan struct{}, o Options) {
+	periodic.Loop{Every: stepEvery, Activity: o.Activity}.Run(done, func() error { return s.committer.startStep(context.Background()) }, func(err error) {
 		if !errors.Is(err, backend.ErrClosed) {
-			report("groups", err)
+			o.Report("groups", err)
 		}
 	})
 }

@@ -16,12 +16,12 @@ import (
 	"mqfs/fusefs/internal/handover"
 	"mqfs/fusefs/internal/inbox"
 	"mqfs/fusefs/internal/lines"
-	"mqfs/fusefs/internal/periodic"
 	"mqfs/fusefs/internal/producer"
 	"mqfs/fusefs/internal/schedule"
 	"mqfs/fusefs/internal/settings"
 	"mqfs/fusefs/internal/steady"
 	"mqfs/fusefs/internal/unique"
+	"mqfs/internal/periodic"
 )
 
 const (
@@ -44,6 +44,8 @@ type Options struct {
 	// Handover, if set, keeps the open files for a successor, and has those of the last process.
 	// The caller must reopen them, and then call Inboxes.Settle.
 	Handover *handover.Log
+	// Activity, if set, lets the background doze. It must be told of each request, and of each change in the back end.
+	Activity *periodic.Activity
 	// Manual starts no goroutine: the caller calls Maintain, Inboxes.PublishRested, and the steps of Schedule and Unique.
 	Manual bool
 	// Now replaces the inboxes' clock.
@@ -120,13 +122,14 @@ func Open(ctx context.Context, b backend.Backend, o Options) (*Service, error) {
 	}
 	ctx, s.stop = context.WithCancel(context.Background())
 	if !o.Manual {
-		s.loop.Go(func() { periodic.Run(ctx.Done(), maintainEvery, s.Maintain, func(err error) { o.Report(o.Dir, err) }) })
+		maintaining := periodic.Loop{Every: maintainEvery, Activity: o.Activity, Busy: drafts.HasPostponed}
+		s.loop.Go(func() { maintaining.Run(ctx.Done(), s.Maintain, func(err error) { o.Report(o.Dir, err) }) })
 		s.loop.Go(func() { s.Inboxes.PublishRestedUntil(ctx.Done()) })
 	}
 	if !o.Manual && s.Schedule != nil {
 		s.Schedule.Start()
 		s.loop.Go(func() {
-			periodic.Run(ctx.Done(), maintainKeysEvery, s.Unique.Maintain, func(err error) { o.Report(o.Dir, err) })
+			periodic.Loop{Every: maintainKeysEvery}.Run(ctx.Done(), s.Unique.Maintain, func(err error) { o.Report(o.Dir, err) })
 		})
 	}
 	return s, nil
@@ -142,7 +145,7 @@ func (s *Service) openJobs(ctx context.Context, b backend.Backend, state backend
 		clock := steady.Open(state, o.Clocks)
 		s.Schedule, err = schedule.Open(ctx, schedule.Config{
 			Backend: b, State: state, Clock: clock, Producer: p, BeforeDrop: s.Settle,
-			Report: o.Report, Handover: o.Handover, Recent: o.Recent,
+			Report: o.Report, Handover: o.Handover, Recent: o.Recent, Activity: o.Activity,
 		})
 		if err != nil {
 			return fmt.Errorf("opening the delayed messages: %w", err)

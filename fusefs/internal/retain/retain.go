@@ -16,7 +16,7 @@ import (
 	"mqfs/backend"
 	"mqfs/backend/render"
 	"mqfs/fusefs/internal/group"
-	"mqfs/fusefs/internal/periodic"
+	"mqfs/internal/periodic"
 )
 
 const (
@@ -37,6 +37,8 @@ type Options struct {
 	Report func(path string, err error)
 	// Now tells the time; nil is time.Now.
 	Now func() time.Time
+	// Activity, if set, lets the background doze. It must be told of each request, and of each change in the back end.
+	Activity *periodic.Activity
 	// Manual starts no goroutine: the caller calls Step.
 	Manual bool
 }
@@ -89,7 +91,12 @@ func (s *Service) Close() {
 func (s *Service) keepsAll(topic string) bool { return !s.can.Policies.Policy(topic).DropAcknowledged }
 
 func (s *Service) stepUntilDone(ctx context.Context) {
-	periodic.Run(ctx.Done(), stepEvery, func() error { return s.Step(ctx) }, func(err error) {
+	waits := func() bool {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		return len(s.waiting) > 0
+	}
+	periodic.Loop{Every: stepEvery, Activity: s.options.Activity, Busy: waits}.Run(ctx.Done(), func() error { return s.Step(ctx) }, func(err error) {
 		if ctx.Err() == nil {
 			s.options.Report("topics", err)
 		}

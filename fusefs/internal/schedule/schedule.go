@@ -18,6 +18,7 @@ import (
 	"mqfs/fusefs/internal/runs"
 	"mqfs/fusefs/internal/steady"
 	"mqfs/fusefs/internal/waiting"
+	"mqfs/internal/periodic"
 	"mqfs/internal/vfs"
 	"mqfs/layout"
 )
@@ -43,6 +44,8 @@ type Config struct {
 	Handover *handover.Log
 	// Recent replaces defaultRecent, so that a test soon has runs.
 	Recent int
+	// Activity, if set, lets the background doze. It must be told of each request, and of each change in the back end.
+	Activity *periodic.Activity
 }
 
 // A Schedule has the delayed messages of one writable store. Its methods may run concurrently, except Step with itself.

@@ -11,9 +11,9 @@ import (
 	"time"
 
 	"mqfs/backend"
-	"mqfs/fusefs/internal/periodic"
 	"mqfs/fusefs/internal/steady"
 	"mqfs/fusefs/internal/waiting"
+	"mqfs/internal/periodic"
 )
 
 const (
@@ -66,7 +66,7 @@ func (s *Schedule) Start() {
 	s.stop = func() { unhook(); cancel() }
 	s.loops.Go(func() { s.stepUntilDone(ctx) })
 	s.loops.Go(func() {
-		periodic.Run(ctx.Done(), dropEvery, func() error { return s.DropDelivered(context.WithoutCancel(ctx)) }, func(err error) { s.config.Report("topics", err) })
+		periodic.Loop{Every: dropEvery, Activity: s.config.Activity}.Run(ctx.Done(), func() error { return s.DropDelivered(context.WithoutCancel(ctx)) }, func(err error) { s.config.Report("topics", err) })
 	})
 }
 

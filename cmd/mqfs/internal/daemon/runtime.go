@@ -8,7 +8,8 @@ import (
 )
 
 // memoryBudget is what the runtime may hold unless the live data needs more. With no limit it would hold twice the live data.
-const memoryBudget = 80 << 20
+// The holder and the requests' shared memory take up to 40 MiB more.
+const memoryBudget = 56 << 20
 
 // LimitMemory keeps the process within the budget, unless its user has tuned the collector.
 func LimitMemory() {
