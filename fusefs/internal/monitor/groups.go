@@ -17,7 +17,8 @@ func busiestFirst(all []group.Backlog) []group.Backlog {
 }
 
 // reportBacklogs adds a line for each subscription that has pending messages, claims or dead letters.
-func reportBacklogs(r *report, all []group.Backlog) {
+// Only the mount that writes knows the claims.
+func reportBacklogs(r *report, all []group.Backlog, knowsClaims bool) {
 	var lines []line
 	for _, b := range busiestFirst(all) {
 		pending := "none pending"
@@ -26,13 +27,17 @@ func reportBacklogs(r *report, all []group.Backlog) {
 		} else if b.Claims+b.DeadLetters == 0 {
 			continue
 		}
-		lines = append(lines, line{"jobs", fmt.Sprintf("%s in %s: %s, %d claimed, %d dead", b.Group, b.Topic, pending, b.Claims, b.DeadLetters)})
+		claims := "claims unknown"
+		if knowsClaims {
+			claims = fmt.Sprint(b.Claims, " claimed")
+		}
+		lines = append(lines, line{"jobs", fmt.Sprintf("%s in %s: %s, %s, %d dead", b.Group, b.Topic, pending, claims, b.DeadLetters)})
 	}
 	r.addList(section{lines: lines, label: "jobs", rest: MetricsName})
 }
 
 // exposeBacklogs keeps the busiest if there are too many subscriptions.
-func exposeBacklogs(e *exposition, all []group.Backlog) {
+func exposeBacklogs(e *exposition, all []group.Backlog, knowsClaims bool) {
 	shown := busiestFirst(all)[:min(len(all), maxSeries)]
 	family := func(name, help string, value func(group.Backlog) int64) {
 		e.family(name, help)
@@ -41,6 +46,8 @@ func exposeBacklogs(e *exposition, all []group.Backlog) {
 		}
 	}
 	family("group_oldest_pending_seconds", "The age of the oldest message in pending/, or 0.", func(b group.Backlog) int64 { return int64(b.Oldest.Seconds()) })
-	family("group_claimed_messages", "Messages that a group's workers have claimed.", func(b group.Backlog) int64 { return b.Claims })
+	if knowsClaims {
+		family("group_claimed_messages", "Messages that a group's workers have claimed.", func(b group.Backlog) int64 { return b.Claims })
+	}
 	family("group_dead_messages", "Dead letters that have been neither retried nor removed from dead/.", func(b group.Backlog) int64 { return b.DeadLetters })
 }

@@ -96,7 +96,7 @@ func (st *state) exposeGroups(e *exposition) (complete bool) {
 			e.add(s.Lost, label{"group", s.Group}, label{"topic", s.Topic})
 		}
 	}
-	exposeBacklogs(e, st.backlogs)
+	exposeBacklogs(e, st.backlogs, st.readOnly == nil)
 	return st.lagsErr == nil && shown == len(st.lags) && len(st.backlogs) == len(st.lags)
 }
 

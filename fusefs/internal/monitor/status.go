@@ -151,7 +151,7 @@ func (st *state) reportGroups(r *report) {
 	}
 	reportMost(r, "behind", st.lags, lagOf, "%s by %d in %s")
 	reportMost(r, "lost", st.lags, lostOf, "%s lost %d unread in %s to deletion, and resumes at the first message left")
-	reportBacklogs(r, st.backlogs)
+	reportBacklogs(r, st.backlogs, st.readOnly == nil)
 }
 
 // reportMost adds a line of group, count and topic for each of the highest counts.

@@ -89,6 +89,39 @@ func TestReadAheadStopsExactlyAtDamage(t *testing.T) {
 	})
 }
 
+// slowStore takes a moment for each read, so that a cursor always outruns its read-ahead. It counts the reads that have an end.
+type slowStore struct {
+	backend.Reader
+	shared atomic.Int64
+}
+
+func (s *slowStore) Read(ctx context.Context, span backend.Span, into *backend.Batch) (layout.QueueOffset, error) {
+	if time.Sleep(time.Millisecond); span.To != maxOffset {
+		s.shared.Add(1)
+	}
+	return s.Reader.Read(ctx, span, into)
+}
+
+func TestACursorThatSharesTheReadingGivesAllUpToDamage(t *testing.T) {
+	withReadAhead(t, func(t *testing.T, s *store) {
+		const count, perBatch = inBulk + 2000, maxBatch / lineSize
+		s.numbered(count, 1)
+		slow := &slowStore{Reader: s}
+		wantRest(t, s.messages(slow).Open(), 0, s.lines(every))
+		if slow.shared.Load() < 2 {
+			t.Fatalf("the cursor has read %d parts itself", slow.shared.Load())
+		}
+		for damaged := count - 1; damaged > count-4*perBatch; damaged -= perBatch / 2 {
+			s.damage(fmt.Sprintf("<%d>", damaged))
+			got, err := rest(t, s.messages(slow).Open(), 0)
+			if damage, ok := errors.AsType[*backend.CorruptionError](err); !ok || damage.Message != layout.QueueOffset(damaged) {
+				t.Errorf("with message %d damaged, the error is %v", damaged, err)
+			}
+			same(t, got, s.lines(every)[:damaged*lineSize])
+		}
+	})
+}
+
 // slowBroker adds up the sizes that it is asked for, and takes a moment to find nothing.
 type slowBroker struct {
 	backend.Reader
