@@ -64,6 +64,7 @@ public final class Embedded {
         new ProcessBuilder("sync").start().waitFor();
 
         Embedded e = new Embedded(dir);
+        warmMemory(Path.of(dir, "filler"), count * (size + 140));
         long began = System.nanoTime();
         e.putLines(lines, count, size, keyed);
         long took = System.nanoTime() - began;
@@ -71,6 +72,12 @@ public final class Embedded {
             throw new IllegalStateException("the last key is not in the Index");
         }
         return e.report(took, e.checksum(), ending);
+    }
+
+    /** Does what warmMemory in disk.go does for the other sides. */
+    private static void warmMemory(Path file, long bytes) throws Exception {
+        new ProcessBuilder("dd", "if=/dev/zero", "of=" + file, "bs=1M", "count=" + bytes, "iflag=count_bytes", "status=none").start().waitFor();
+        Files.delete(file);
     }
 
     private static String read(String dir) throws Exception {

@@ -7,7 +7,6 @@ import (
 	"io"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"strconv"
 
 	"github.com/go-json-experiment/json"
@@ -53,6 +52,7 @@ func planSmall(b *bench) ([]side, error) {
 	share := lines{l.count / serverShare, l.size}
 	b.note("A bulk run is as many lines as make `--size` bytes of mqfs's log without keys: here %d.", l.count)
 	b.note("RocketMQ stores them from one thread, after a warm-up. Both are timed until the last line can be read.")
+	b.note("Just before mqfs, RocketMQ or `dd` is timed, as much memory as it will fill is used and freed.")
 	b.note("RocketMQ's queues are written through mmap, which is faster than its default.")
 	b.note("Redis (`appendfsync everysec`) and NATS (file store, pipelined acknowledgements) take the first %d.", share.count)
 	return []side{
@@ -105,7 +105,7 @@ func planSynced(size int) func(*bench) ([]side, error) {
 				_, took, err := l.cat(b, "sync")
 				return float64(l.stored()) / 1e6 / took, err
 			}},
-			{name: "`dd conv=fsync`", measure: func(b *bench) (float64, error) { return b.dd(l.stored(), "fsync") }},
+			{name: "`dd conv=fsync`", measure: func(b *bench) (float64, error) { return l.dd(b, "fsync") }},
 		}, err
 	}
 }
@@ -159,7 +159,7 @@ func (l *load) stored() int64 { return l.logBytes + int64(l.count)*layout.EntryS
 // pageCache is the rate that would be reached if storing a message cost only the room for its bytes.
 func (l *load) pageCache() side {
 	return side{name: "`dd` of as many bytes, unsynced", measure: func(b *bench) (float64, error) {
-		speed, err := b.dd(l.stored(), "notrunc")
+		speed, err := l.dd(b, "notrunc")
 		return l.rate(float64(l.stored()) / 1e6 / speed), err
 	}}
 }
@@ -181,7 +181,11 @@ func (l *load) catAfter(b *bench, flush string, prepare func(*daemon) error) (d 
 	if err := os.Mkdir(d.path(bulkTopic), 0o700); err != nil {
 		return nil, 0, err
 	}
-	if err := prepare(d); err != nil {
+	// The kernel may have dropped an idle input from the page cache.
+	if _, err := timed(exec.Command("cat", from)); err != nil {
+		return nil, 0, err
+	}
+	if err := errors.Join(prepare(d), b.warmMemory(int64(l.count*(l.size+recordOverhead+layout.EntrySize)))); err != nil {
 		return nil, 0, err
 	}
 	if took, err = timed(bash(`exec cat "$1" > "$2"`, from, to)); err != nil {
@@ -260,15 +264,4 @@ func (l *load) rocketRate(report rocketReport, err error) (float64, error) {
 		return 0, err
 	}
 	return l.rate(report.Seconds), l.match(report.Messages, report.Checksum)
-}
-
-// dd is the MB/s at which the disk takes a new file of that size, or with conv "notrunc", the page cache.
-func (b *bench) dd(size int64, conv string) (float64, error) {
-	dir, err := b.tempDir()
-	if err != nil {
-		return 0, err
-	}
-	took, err := timed(exec.Command("dd", "if=/dev/zero", "of="+filepath.Join(dir, "file"), "bs=1M",
-		fmt.Sprint("count=", size), "iflag=count_bytes", "conv="+conv))
-	return float64(size) / 1e6 / took, err
 }
