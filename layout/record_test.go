@@ -167,3 +167,23 @@ func Example() {
 	fmt.Printf("%s %s %s: %s\n", record.ID(), record.Topic(), record.Properties().Tag(), record.StoredBody())
 	// Output: 7F00000100002A9F0000000000000000 orders paid: two teas
 }
+
+func TestRecordsSealedTogetherHaveTheirPlannedSizes(t *testing.T) {
+	wide := header
+	wide.V2, wide.BornHost, wide.StoreHost = true, host6, host6
+	var got, want []byte
+	for _, h := range []layout.Header{header, wide} {
+		for _, props := range []layout.Properties{nil, keyed, pair("CLUSTER")} {
+			var template layout.Template
+			template.Reset(h, "orders", props)
+			start := len(got)
+			got, want = template.AppendUnsealed(got, []byte("tea"), 5, 4096), append(want, sealed(h, props, "tea")...)
+			if size := layout.SealedSize(&h, "orders", props) + len("tea"); size != len(got)-start {
+				t.Errorf("with %q, a record has %d bytes, not %d", props, len(got)-start, size)
+			}
+		}
+	}
+	if layout.SealRecords(got); !bytes.Equal(got, want) || !sound(got) {
+		t.Errorf("got %q\nwant %q", got, want)
+	}
+}

@@ -43,7 +43,7 @@ func newConfig(flags *pflag.FlagSet) *config {
 	flags.SortFlags = false
 	c := &config{flags: flags, texts: files.Texts{}, storeDir: brokerconf.DefaultStore, mount: fusefs.Options{Queues: 1}}
 	c.store.Configure = c.applyChanges
-	c.addFlag("store", "keep the messages in `DIR` (default ~/store)", parse.Into(&c.storeDir, parse.Path))
+	c.addFlag("store", "the store's `DIR`, which has the messages (default ~/store)", parse.Into(&c.storeDir, parse.Path))
 	c.addFlag("config", "behave as a RocketMQ broker with this broker.conf `FILE` would, its cleanup included; flags win",
 		parse.Into(&c.brokerConf, parse.Path))
 	return c

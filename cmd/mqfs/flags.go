@@ -52,7 +52,7 @@ func (c *config) addMountFlags() {
 	c.addWritableFlag()
 	c.flags.BoolVar(&m.ExactSizes, "exact-sizes", false, "give files their sizes on a read-only store or a cluster too, by reading each once")
 	c.addFlag("cache", "keep the queues that are derived from a broker's log in `DIR` (default ~/.cache/mqfs)", parse.Into(&c.store.CacheDir, parse.Path))
-	c.addFlag("group", "let the Unix group `NAME` (or gid) produce, read and consume, but delete nothing", parse.Into(&m.Group, parse.Group))
+	c.addFlag("group", "let the Unix group `NAME` (or gid) produce, read and consume", parse.Into(&m.Group, parse.Group))
 	c.addFlag("kernel-option", "mount with `OPTION`: ro, noexec, or context=LABEL for SELinux; may be repeated", func(text string) error {
 		m.KernelOptions = append(m.KernelOptions, text)
 		return fusefs.CheckKernelOption(text)
