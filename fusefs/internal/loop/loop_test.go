@@ -1,8 +1,10 @@
 package loop
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"os"
 	"os/exec"
 	"slices"
@@ -27,7 +29,7 @@ func TestGoFuseIsTheVersionThatWasChecked(t *testing.T) {
 	}
 }
 
-// fakeFS has a file of any name. A lookup of a name that starts with "slow" waits.
+// fakeFS has a file of any name. A lookup of a name that starts with "slow" waits, and so does a write of such a text.
 type fakeFS struct {
 	fuse.RawFileSystem
 	waiting chan string
@@ -44,7 +46,7 @@ func (f *fakeFS) note(event string) {
 }
 
 func (f *fakeFS) Lookup(cancel <-chan struct{}, _ *fuse.InHeader, name string, out *fuse.EntryOut) fuse.Status {
-	if out.NodeId, out.Mode = 2, syscall.S_IFREG; !strings.HasPrefix(name, "slow") {
+	if out.NodeId, out.Mode = 2+uint64(crc32.ChecksumIEEE([]byte(name))), syscall.S_IFREG; !strings.HasPrefix(name, "slow") {
 		return fuse.OK
 	}
 	f.waiting <- name
@@ -74,7 +76,11 @@ func (f *fakeFS) Read(_ <-chan struct{}, in *fuse.ReadIn, buf []byte) (fuse.Read
 }
 
 func (f *fakeFS) Write(_ <-chan struct{}, _ *fuse.WriteIn, data []byte) (uint32, fuse.Status) {
-	return uint32(len(data)), fuse.OK
+	if !bytes.HasPrefix(data, []byte("slow")) {
+		return uint32(len(data)), fuse.OK
+	}
+	f.waiting <- string(data)
+	return uint32(len(data)), <-f.answer
 }
 
 type rig struct {
@@ -149,9 +155,48 @@ func TestAReleaseIsKnownBeforeTheNextOpen(t *testing.T) {
 	}
 }
 
+// longSlots is how many long requests can be under way.
+var longSlots = classSizes[2].count + classSizes[3].count
+
+func TestLongWritesWaitWholeAndTakeOnlyTheirOwnMemory(t *testing.T) {
+	r := newRig(t)
+	const size = 20_000
+	var callers []*exec.Cmd
+	var want []string
+	for i := range longSlots - 1 {
+		callers = append(callers, r.shell(fmt.Sprintf(`printf slow%%%dd %d | dd of=file%[2]d bs=1M iflag=fullblock conv=notrunc status=none`, size, i)))
+		if want = append(want, fmt.Sprintf("slow%*d", size, i)); <-r.waiting != want[i] {
+			t.Fatalf("write %d has changed", i)
+		}
+	}
+	must(t, r.shell(`test -e other`).Wait())
+	var st syscall.Stat_t
+	if must(t, syscall.Fstat(r.memory, &st)); st.Blocks*512 > 6*MaxWrite {
+		t.Errorf("%d writes of %d bytes take %d", len(want), size, st.Blocks*512)
+	}
+
+	r.loop.Suspend()
+	for range callers {
+		r.answer <- Later
+	}
+	must(t, r.loop.Close())
+	r.start()
+	for range callers {
+		got := <-r.waiting
+		want = slices.DeleteFunc(want, func(text string) bool { return text == got })
+		r.answer <- fuse.OK
+	}
+	for _, caller := range callers {
+		must(t, caller.Wait())
+	}
+	if len(want) > 0 {
+		t.Errorf("the successor has not got %d writes as they were", len(want))
+	}
+}
+
 func TestSlowRequestsHoldUpNoOther(t *testing.T) {
 	r := newRig(t)
-	callers := r.block(2 * classSizes[len(classSizes)-1].count)
+	callers := r.block(2 * longSlots)
 	must(t, r.shell(`dd if=file of=file bs=1M count=3 conv=notrunc status=none`).Wait())
 	for _, caller := range callers {
 		must(t, caller.Process.Kill()) // which takes an interrupt

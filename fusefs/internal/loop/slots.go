@@ -17,12 +17,15 @@ import (
 const initSize = 4096
 
 // classSizes bound the requests being served. A request that finds no room in its class takes a larger slot.
-// Past the last, callers wait in the kernel. Only the slots that have been used take memory.
-var classSizes = [...]struct{ size, count int }{{256, 32 << 10}, {9 << 10, 1 << 10}, {MaxWrite + 4096, 32}}
+// Past the last, callers wait in the kernel. A slot of the last class takes all its
+// memory once it is used, and any other only as much as its longest request.
+var classSizes = [...]struct{ size, count int }{{256, 32 << 10}, {9 << 10, 1 << 10}, {maxRequest, 28}, {maxRequest, 4}}
+
+const maxRequest = MaxWrite + 4096
 
 // slots hold the requests being served, in memory that outlives the process.
 //
-// The kernel copies a request straight into a slot of the largest class, so there is no moment at which
+// The kernel copies a request straight into a slot of the last class, so there is no moment at which
 // a request has been read and would be lost. Slots are never cleared: the kernel says which still matter.
 type slots struct {
 	memory  mmap.MMap
@@ -36,11 +39,14 @@ type slots struct {
 type class struct {
 	memory []byte
 	size   int
+	direct bool  // the kernel writes its slots
 	used   int   // how many slots, from the first, this process has used
 	free   []int // among those; the last is reused first, as it is in the processor's cache
 }
 
 func (c *class) slot(i int) []byte { return c.memory[i*c.size:][:c.size] }
+
+func (c *class) full() bool { return len(c.free) == 0 && c.used*c.size == len(c.memory) }
 
 // take needs slots.mu.
 func (c *class) take() (slot int, ok bool) {
@@ -48,18 +54,18 @@ func (c *class) take() (slot int, ok bool) {
 		slot, c.free = c.free[n], c.free[:n]
 		return slot, true
 	}
-	if c.used*c.size == len(c.memory) {
+	if c.full() {
 		return 0, false
 	}
 	c.used++
-	populate(c.slot(c.used - 1))
+	c.populate(c.used - 1)
 	return c.used - 1, true
 }
 
 // populate touches a slot's pages. If a kill came while the kernel was faulting one in, it would fail the request.
-func populate(slot []byte) {
-	for i := len(slot) - 1; i >= 0; i -= 4096 {
-		slot[i] = 0
+func (c *class) populate(slot int) {
+	for i := c.size - 1; i >= 0 && c.direct; i -= 4096 {
+		c.slot(slot)[i] = 0
 	}
 }
 
@@ -96,7 +102,7 @@ func mapSlots(fd int) (*slots, error) {
 	s.freed.L = &s.mu
 	rest := s.memory[initSize:]
 	for i, c := range classSizes {
-		s.classes[i], rest = class{memory: rest[:c.size*c.count], size: c.size}, rest[c.size*c.count:]
+		s.classes[i], rest = class{memory: rest[:c.size*c.count], size: c.size, direct: i == len(classSizes)-1}, rest[c.size*c.count:]
 	}
 	return s, nil
 }
@@ -136,11 +142,12 @@ func (s *slots) read(device int) (Request, error) {
 }
 
 // shrink moves a request to the smallest slot that it fits, as it may wait for long.
+// One that fits no smaller slot moves only if the next request would otherwise have none.
 func (s *slots) shrink(r Request) Request {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for i := range s.classes {
-		if c := &s.classes[i]; len(r.bytes) <= c.size && c.size < r.class.size {
+		if c := &s.classes[i]; len(r.bytes) <= c.size && (c.size < r.class.size || r.class.direct && r.class.full() && !c.direct) {
 			if slot, ok := c.take(); ok {
 				r.class.free = append(r.class.free, r.slot)
 				return Request{append(c.slot(slot)[:0], r.bytes...), c, slot}
@@ -168,7 +175,7 @@ func (s *slots) abandon() {
 // reclaim returns the requests that an earlier process left in the slots, and that still wait for an answer.
 func (s *slots) reclaim(awaitsAnswer func(unique uint64) bool) []Request {
 	found := map[uint64]Request{}
-	// A kill may have torn a copy in a smaller slot. The original is then still whole, so the largest class goes first.
+	// A kill may have torn a copy. The original is then still whole, so the last class goes first.
 	for i := range slices.Backward(classSizes[:]) {
 		c := &s.classes[i]
 		for ; c.used < classSizes[i].count; c.used++ {
@@ -182,7 +189,7 @@ func (s *slots) reclaim(awaitsAnswer func(unique uint64) bool) []Request {
 				continue
 			}
 			header.Unique = interruptBit // a torn copy must not outlast its original
-			populate(slot)
+			c.populate(c.used)
 			c.free = append(c.free, c.used)
 		}
 	}
