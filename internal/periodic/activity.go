@@ -6,7 +6,7 @@ import (
 )
 
 const (
-	// dozeAfter is longer than any work is put off after what caused it.
+	// dozeAfter is longer than work is put off, unless its loop is Busy meanwhile.
 	dozeAfter = 15 * time.Second
 	// dozeEvery bounds the delay of work that comes from outside, such as another program's filling the disk.
 	dozeEvery = 10 * time.Second

@@ -30,20 +30,22 @@ type progress struct {
 func (a *Appender) appendSome(q *queuetable.Queue, msgs []backend.Message, ids []int) (n int, err error) {
 	first, second := &a.chunks[0], &a.chunks[1]
 	a.planner.begin(q, msgs, ids)
-	defer func() { a.planner.msgs, a.planner.ids = nil, nil }()
+	defer func() {
+		a.planner.msgs, a.planner.ids = nil, nil
+		first.release()
+		second.release()
+	}()
 	if !a.planner.fill(first) {
 		if a.planner.refusal != nil {
 			return 0, a.planner.refusal
 		}
 		return 0, a.roll()
 	}
-	defer first.release()
 	if len(first.msgs) < minShared || runtime.NumCPU() == 1 || !a.planner.fill(second) {
 		first.encode(a.Files)
 		n, err = a.store(first)
 		return n, cmp.Or(err, a.planner.refusal)
 	}
-	defer second.release()
 
 	// Whoever holds the progress has the turn to write and to plan.
 	turns, done := [2]chan *progress{make(chan *progress, 1), make(chan *progress, 1)}, make(chan struct{})

@@ -25,7 +25,7 @@ const (
 	// A file starts with its generation, or 0 while it is being written. Frames follow.
 	headerSize = 8
 	// A frame has the length of its payload, a flag, and the length of its table's name. Name and payload follow.
-	// A length of 0 ends the log.
+	// A length that reaches past the file ends the log.
 	frameHeaderSize = 6
 	lengthSize      = 4
 	// minRewriteSize keeps a small log from being rewritten often.
@@ -111,7 +111,7 @@ func (l *Log) load() error {
 	for len(rest) >= frameHeaderSize {
 		nameEnd := frameHeaderSize + int(rest[5])
 		end := nameEnd + int(binary.BigEndian.Uint32(rest))
-		if end == nameEnd || end > len(rest) {
+		if end > len(rest) {
 			break
 		}
 		if name := string(rest[frameHeaderSize:nameEnd]); name == closedFrame {

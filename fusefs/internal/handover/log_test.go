@@ -86,8 +86,8 @@ func TestASuccessorFindsEveryWholeChange(t *testing.T) {
 				start := l.end
 				texts.In(l).Put("torn", "text")
 				cut := rapid.Int64Range(start+lengthSize, l.end).Draw(t, "cut")
-				must(t, writeAt(files[l.current], make([]byte, lengthSize), start))
-				must(t, writeAt(files[l.current], make([]byte, l.end-cut), cut))
+				must(t, writeAt(files[l.current], filler()[:lengthSize], start))
+				must(t, writeAt(files[l.current], filler()[:l.end-cut], cut))
 				takeOver(t)
 			},
 			"die in a rewrite": func(t *rapid.T) {

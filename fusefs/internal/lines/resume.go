@@ -16,7 +16,7 @@ type state struct {
 	Unfinished bool
 	JSON       *jsonState
 	Failure    *handover.Failure
-	// LastWrite is the request of the last write that changed this state. If that comes again, it has been served and only lacks its answer.
+	// LastWrite is the request of the last write before this state was kept. If that comes again, it has been served and only lacks its answer.
 	LastWrite uint64
 }
 

@@ -156,7 +156,7 @@ func TestAReleaseIsKnownBeforeTheNextOpen(t *testing.T) {
 }
 
 // longSlots is how many long requests can be under way.
-var longSlots = classSizes[2].count + classSizes[3].count
+var longSlots = classSizes[direct].count + classSizes[long].count
 
 func TestLongWritesWaitWholeAndTakeOnlyTheirOwnMemory(t *testing.T) {
 	r := newRig(t)
@@ -191,6 +191,29 @@ func TestLongWritesWaitWholeAndTakeOnlyTheirOwnMemory(t *testing.T) {
 	}
 	if len(want) > 0 {
 		t.Errorf("the successor has not got %d writes as they were", len(want))
+	}
+}
+
+func TestAnyFreeLongSlotLetsReadingGoOn(t *testing.T) {
+	memory, err := NewMemory()
+	must(t, err)
+	s, err := mapSlots(memory)
+	must(t, errors.Join(err, syscall.Close(memory)))
+	defer func() { must(t, s.unmap()) }()
+	s.abandon() // so that it never waits
+	var held []Request
+	for r, ok := s.takeWhole(); ok; r, ok = s.takeWhole() {
+		r.bytes = r.class.slot(r.slot)
+		held = append(held, s.shrink(r))
+	}
+	if len(held) != longSlots {
+		t.Fatalf("%d long requests fit", len(held))
+	}
+	for i, r := range held {
+		s.free(r)
+		if _, ok := s.takeWhole(); !ok {
+			t.Fatalf("nothing can be read after request %d has ended", i)
+		}
 	}
 }
 

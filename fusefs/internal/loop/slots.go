@@ -17,15 +17,22 @@ import (
 const initSize = 4096
 
 // classSizes bound the requests being served. A request that finds no room in its class takes a larger slot.
-// Past the last, callers wait in the kernel. A slot of the last class takes all its
-// memory once it is used, and any other only as much as its longest request.
-var classSizes = [...]struct{ size, count int }{{256, 32 << 10}, {9 << 10, 1 << 10}, {maxRequest, 28}, {maxRequest, 4}}
+// When none is left, callers wait in the kernel. A slot that the kernel has written
+// takes all its memory, and any other only as much as its longest request.
+var classSizes = [...]struct{ size, count int }{tiny: {256, 32 << 10}, short: {9 << 10, 1 << 10}, direct: {maxRequest, 4}, long: {maxRequest, 28}}
 
-const maxRequest = MaxWrite + 4096
+const (
+	tiny = iota
+	short
+	direct
+	long
+
+	maxRequest = MaxWrite + 4096
+)
 
 // slots hold the requests being served, in memory that outlives the process.
 //
-// The kernel copies a request straight into a slot of the last class, so there is no moment at which
+// The kernel copies a request straight into a direct slot, so there is no moment at which
 // a request has been read and would be lost. Slots are never cleared: the kernel says which still matter.
 type slots struct {
 	memory  mmap.MMap
@@ -39,9 +46,10 @@ type slots struct {
 type class struct {
 	memory []byte
 	size   int
-	direct bool  // the kernel writes its slots
 	used   int   // how many slots, from the first, this process has used
 	free   []int // among those; the last is reused first, as it is in the processor's cache
+
+	populated uint64 // a bit for each slot
 }
 
 func (c *class) slot(i int) []byte { return c.memory[i*c.size:][:c.size] }
@@ -58,14 +66,16 @@ func (c *class) take() (slot int, ok bool) {
 		return 0, false
 	}
 	c.used++
-	c.populate(c.used - 1)
 	return c.used - 1, true
 }
 
 // populate touches a slot's pages. If a kill came while the kernel was faulting one in, it would fail the request.
 func (c *class) populate(slot int) {
-	for i := c.size - 1; i >= 0 && c.direct; i -= 4096 {
-		c.slot(slot)[i] = 0
+	if c.populated&(1<<slot) == 0 {
+		for i := c.size - 1; i >= 0; i -= 4096 {
+			c.slot(slot)[i] = 0
+		}
+		c.populated |= 1 << slot
 	}
 }
 
@@ -102,7 +112,7 @@ func mapSlots(fd int) (*slots, error) {
 	s.freed.L = &s.mu
 	rest := s.memory[initSize:]
 	for i, c := range classSizes {
-		s.classes[i], rest = class{memory: rest[:c.size*c.count], size: c.size, direct: i == len(classSizes)-1}, rest[c.size*c.count:]
+		s.classes[i], rest = class{memory: rest[:c.size*c.count], size: c.size}, rest[c.size*c.count:]
 	}
 	return s, nil
 }
@@ -121,17 +131,10 @@ func (s *slots) init() []byte {
 
 // read reads one request. Only one goroutine may call it at a time.
 func (s *slots) read(device int) (Request, error) {
-	r := Request{class: &s.classes[len(s.classes)-1]}
-	s.mu.Lock()
-	for ok := false; !ok; {
-		if r.slot, ok = r.class.take(); !ok && s.abandoned {
-			s.mu.Unlock()
-			return r, unix.EINTR
-		} else if !ok {
-			s.freed.Wait()
-		}
+	r, ok := s.takeWhole()
+	if !ok {
+		return r, unix.EINTR
 	}
-	s.mu.Unlock()
 	n, err := unix.Read(device, r.class.slot(r.slot))
 	if err != nil {
 		s.free(r)
@@ -141,13 +144,31 @@ func (s *slots) read(device int) (Request, error) {
 	return s.shrink(r), nil
 }
 
+// takeWhole waits for a slot that fits any request, unless some have been abandoned.
+func (s *slots) takeWhole() (r Request, ok bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for ; ; s.freed.Wait() {
+		for _, r.class = range [...]*class{&s.classes[direct], &s.classes[long]} {
+			if r.slot, ok = r.class.take(); ok {
+				r.class.populate(r.slot)
+				return r, true
+			}
+		}
+		if s.abandoned {
+			return r, false
+		}
+	}
+}
+
 // shrink moves a request to the smallest slot that it fits, as it may wait for long.
-// One that fits no smaller slot moves only if the next request would otherwise have none.
+// One that fits no smaller slot moves only out of the last free direct slot.
 func (s *slots) shrink(r Request) Request {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	lastDirect := r.class == &s.classes[direct] && r.class.full()
 	for i := range s.classes {
-		if c := &s.classes[i]; len(r.bytes) <= c.size && (c.size < r.class.size || r.class.direct && r.class.full() && !c.direct) {
+		if c := &s.classes[i]; len(r.bytes) <= c.size && c.size < r.class.size || i == long && lastDirect {
 			if slot, ok := c.take(); ok {
 				r.class.free = append(r.class.free, r.slot)
 				return Request{append(c.slot(slot)[:0], r.bytes...), c, slot}
@@ -175,8 +196,8 @@ func (s *slots) abandon() {
 // reclaim returns the requests that an earlier process left in the slots, and that still wait for an answer.
 func (s *slots) reclaim(awaitsAnswer func(unique uint64) bool) []Request {
 	found := map[uint64]Request{}
-	// A kill may have torn a copy. The original is then still whole, so the last class goes first.
-	for i := range slices.Backward(classSizes[:]) {
+	// A kill may have torn a copy. The original is then still whole, so its class goes first.
+	for _, i := range []int{direct, long, short, tiny} {
 		c := &s.classes[i]
 		for ; c.used < classSizes[i].count; c.used++ {
 			slot := c.slot(c.used)
@@ -189,7 +210,6 @@ func (s *slots) reclaim(awaitsAnswer func(unique uint64) bool) []Request {
 				continue
 			}
 			header.Unique = interruptBit // a torn copy must not outlast its original
-			c.populate(c.used)
 			c.free = append(c.free, c.used)
 		}
 	}
