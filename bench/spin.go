@@ -16,7 +16,7 @@ const (
 	pacedGap = 200 * time.Microsecond
 	// dozeTime is longer than the daemon goes on with its background steps after the last request.
 	dozeTime = 35 * time.Second
-	idleTime   = 20 * time.Second
+	idleTime = 20 * time.Second
 )
 
 // spinRows show what it costs that the daemon looks for the next request before it sleeps.
