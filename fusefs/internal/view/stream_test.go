@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -282,16 +283,16 @@ func TestInterruptedReadCanBeRepeated(t *testing.T) {
 	}
 }
 
-// meter counts the bytes of records that are read.
+// meter counts the bytes of records that are read. A cursor and its read-ahead read at once.
 type meter struct {
 	backend.Reader
-	bytes int
+	bytes atomic.Int64
 }
 
 func (m *meter) Read(ctx context.Context, span backend.Span, into *backend.Batch) (layout.QueueOffset, error) {
 	next, err := m.Reader.Read(ctx, span, into)
 	for _, item := range into.Items {
-		m.bytes += int(item.Size())
+		m.bytes.Add(int64(item.Size()))
 	}
 	return next, err
 }
@@ -306,19 +307,19 @@ func seeksReadLittle(t *testing.T, s *store) {
 	marked := NewStream(Topic(m, "t", Range{}), Lines)
 	wantRest(t, marked.Open(), n*lineSize, nil)
 	for _, stream := range []*Stream{located, marked} {
-		m.bytes = 0
+		m.bytes.Store(0)
 		wantRest(t, stream.Open(), (n-5)*lineSize, s.lines(every)[(n-5)*lineSize:])
-		if m.bytes > n*lineSize/8 {
-			t.Errorf("the last five lines took %d bytes of records", m.bytes)
+		if m.bytes.Load() > n*lineSize/8 {
+			t.Errorf("the last five lines took %d bytes of records", m.bytes.Load())
 		}
-		m.bytes = 0
+		m.bytes.Store(0)
 		r, buf := stream.Open(), make([]byte, 4096)
 		for line := range n { // as bash's read does
 			_, err := r.ReadAt(t.Context(), buf, int64(line*lineSize))
 			check(t, err)
 		}
-		if m.bytes > n*lineSize*5/4 {
-			t.Errorf("reading line by line took %d bytes of records", m.bytes)
+		if m.bytes.Load() > n*lineSize*5/4 {
+			t.Errorf("reading line by line took %d bytes of records", m.bytes.Load())
 		}
 	}
 }
