@@ -82,6 +82,11 @@ func (b *bench) startCluster(setup clusterSetup, dir string) error {
 	if err := os.WriteFile(filepath.Join(dir, "extra.conf"), []byte(strings.Join(slices.Concat(setup.settings, patience), "\n")+"\n"), 0o600); err != nil {
 		return err
 	}
+	// The servers outlive the script for a moment, and the next cluster would take their ports for its own.
+	b.cleanup(func() error {
+		_, err := timed(bash(`for i in {1..600}; do [[ $(ss -Hltn) ]] || exit 0; sleep 0.1; done; ss -ltnp >&2; exit 1`))
+		return err
+	})
 	// The rows have a network of their own already. The servers, and the command, die with the script.
 	args := slices.Concat([]string{"cluster-inside", "--jit"}, setup.switches, []string{dir, "setpriv", "--pdeathsig", "KILL", "sleep", "infinity"})
 	_, err := b.start(b.rocketMQTool(args...), " is running")
