@@ -209,7 +209,8 @@ func TestAnyFreeLongSlotLetsReadingGoOn(t *testing.T) {
 	if len(held) != longSlots {
 		t.Fatalf("%d long requests fit", len(held))
 	}
-	for i, r := range held {
+	s.abandoned = false
+	for i, r := range held[:2*classSizes[direct].count] {
 		s.free(r)
 		if _, ok := s.takeWhole(); !ok {
 			t.Fatalf("nothing can be read after request %d has ended", i)

@@ -7,6 +7,7 @@ import (
 	"os"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/edsrzf/mmap-go"
 	"github.com/hanwen/go-fuse/v2/fuse"
@@ -28,6 +29,7 @@ const (
 	long
 
 	maxRequest = MaxWrite + 4096
+	directWait = 200 * time.Millisecond
 )
 
 // slots hold the requests being served, in memory that outlives the process.
@@ -55,6 +57,10 @@ type class struct {
 func (c *class) slot(i int) []byte { return c.memory[i*c.size:][:c.size] }
 
 func (c *class) full() bool { return len(c.free) == 0 && c.used*c.size == len(c.memory) }
+
+func (c *class) nextIsPopulated() bool {
+	return len(c.free) > 0 && c.populated&(1<<c.free[len(c.free)-1]) != 0
+}
 
 // take needs slots.mu.
 func (c *class) take() (slot int, ok bool) {
@@ -145,9 +151,13 @@ func (s *slots) read(device int) (Request, error) {
 }
 
 // takeWhole waits for a slot that fits any request, unless some have been abandoned.
+// It gives a long slot all its memory only if the direct ones stay busy.
 func (s *slots) takeWhole() (r Request, ok bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if s.classes[direct].full() && !s.classes[long].nextIsPopulated() {
+		s.awaitDirect()
+	}
 	for ; ; s.freed.Wait() {
 		for _, r.class = range [...]*class{&s.classes[direct], &s.classes[long]} {
 			if r.slot, ok = r.class.take(); ok {
@@ -158,6 +168,19 @@ func (s *slots) takeWhole() (r Request, ok bool) {
 		if s.abandoned {
 			return r, false
 		}
+	}
+}
+
+// awaitDirect waits up to directWait for a direct slot. It needs mu.
+func (s *slots) awaitDirect() {
+	deadline := time.Now().Add(directWait)
+	defer time.AfterFunc(directWait, func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.freed.Broadcast()
+	}).Stop()
+	for s.classes[direct].full() && !s.abandoned && time.Now().Before(deadline) {
+		s.freed.Wait()
 	}
 }
 
