@@ -141,7 +141,7 @@ func (t *topic) grown(infos []backend.QueueInfo) (grown map[backend.Queue]bool, 
 	}
 	grown, known := map[backend.Queue]bool{}, t.ends != nil
 	if !known {
-		t.ends = make(map[backend.Queue]layout.QueueOffset, len(infos))
+		t.ends = map[backend.Queue]layout.QueueOffset{}
 	}
 	for _, info := range infos {
 		if known && info.Next != t.ends[info.Queue] || !known && !info.LastStored.Before(t.since) {
@@ -150,7 +150,9 @@ func (t *topic) grown(infos []backend.QueueInfo) (grown map[backend.Queue]bool, 
 		if known {
 			total += info.Next - t.ends[info.Queue]
 		}
-		t.ends[info.Queue] = info.Next
+		if info.Next != t.ends[info.Queue] { // so an empty queue takes no memory
+			t.ends[info.Queue] = info.Next
+		}
 	}
 	return grown, total
 }

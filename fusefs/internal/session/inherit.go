@@ -26,7 +26,7 @@ const generationShift = 40
 type nodeState struct {
 	Ino   uint64
 	Entry Entry
-	Tree  tree.Descriptor
+	Tree  *tree.Descriptor // the node's own, which never changes; a copy would double its memory
 	// Unbound means that a lookup of its entry must not give this node.
 	Unbound bool
 }
@@ -83,7 +83,7 @@ func (t *Nodes) inherit(names *tree.Tree, saved map[uint64]nodeState) {
 		if dir != nil { // an open file outlasts the folder that it was opened in
 			in = dir.Node
 		}
-		found := names.Restore(in, state.Entry.Name, state.Tree)
+		found := names.Restore(in, state.Entry.Name, *state.Tree)
 		if found == nil { // the kernel gets ESTALE for it, and looks the name up again
 			t.kept.Delete(id)
 			t.counts.Delete(id)
@@ -110,7 +110,7 @@ func (t *Nodes) inherit(names *tree.Tree, saved map[uint64]nodeState) {
 
 // keep records a node. It needs mu.
 func (t *Nodes) keep(n *Node) {
-	t.kept.Put(n.ID, nodeState{n.Ino, n.entry, n.Descriptor, t.latest[n.entry] != n})
+	t.kept.Put(n.ID, nodeState{n.Ino, n.entry, &n.Descriptor, t.latest[n.entry] != n})
 }
 
 // Known returns the nodes that the kernel holds, those with the longest paths first.
