@@ -12,6 +12,8 @@ import (
 	"sync"
 	"syscall"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 
@@ -194,14 +196,14 @@ func TestLongWritesWaitWholeAndTakeOnlyTheirOwnMemory(t *testing.T) {
 	}
 }
 
-func TestAnyFreeLongSlotLetsReadingGoOn(t *testing.T) {
+// fullSlots returns slots that have no room for another long request, and the requests in them.
+func fullSlots(t *testing.T) (s *slots, held []Request) {
 	memory, err := NewMemory()
 	must(t, err)
-	s, err := mapSlots(memory)
+	s, err = mapSlots(memory)
 	must(t, errors.Join(err, syscall.Close(memory)))
-	defer func() { must(t, s.unmap()) }()
-	s.abandon() // so that it never waits
-	var held []Request
+	t.Cleanup(func() { must(t, s.unmap()) })
+	s.abandon() // so that filling them never waits
 	for r, ok := s.takeWhole(); ok; r, ok = s.takeWhole() {
 		r.bytes = r.class.slot(r.slot)
 		held = append(held, s.shrink(r))
@@ -210,12 +212,34 @@ func TestAnyFreeLongSlotLetsReadingGoOn(t *testing.T) {
 		t.Fatalf("%d long requests fit", len(held))
 	}
 	s.abandoned = false
-	for i, r := range held[:2*classSizes[direct].count] {
-		s.free(r)
-		if _, ok := s.takeWhole(); !ok {
-			t.Fatalf("nothing can be read after request %d has ended", i)
+	return s, held
+}
+
+func TestAnyFreeLongSlotLetsReadingGoOn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, held := fullSlots(t)
+		for i, r := range held {
+			s.free(r)
+			began := time.Now()
+			if _, ok := s.takeWhole(); !ok || time.Since(began) > directWait {
+				t.Fatalf("nothing can be read after request %d has ended", i)
+			}
 		}
-	}
+	})
+}
+
+func TestReadingPrefersADirectSlotThatIsSoonFree(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, held := fullSlots(t)
+		heldIn := func(class int) Request {
+			return held[slices.IndexFunc(held, func(r Request) bool { return r.class == &s.classes[class] })]
+		}
+		s.free(heldIn(long))
+		time.AfterFunc(directWait/2, func() { s.free(heldIn(direct)) })
+		if r, _ := s.takeWhole(); r.class != &s.classes[direct] {
+			t.Error("a long slot was given all its memory")
+		}
+	})
 }
 
 func TestSlowRequestsHoldUpNoOther(t *testing.T) {
