@@ -144,13 +144,14 @@ func (t *topic) grown(infos []backend.QueueInfo) (grown map[backend.Queue]bool, 
 		t.ends = map[backend.Queue]layout.QueueOffset{}
 	}
 	for _, info := range infos {
-		if known && info.Next != t.ends[info.Queue] || !known && !info.LastStored.Before(t.since) {
+		added := info.Next - t.ends[info.Queue]
+		if known && added != 0 || !known && !info.LastStored.Before(t.since) {
 			grown[info.Queue] = true
 		}
 		if known {
-			total += info.Next - t.ends[info.Queue]
+			total += added
 		}
-		if info.Next != t.ends[info.Queue] { // so an empty queue takes no memory
+		if added != 0 { // so an empty queue takes no memory
 			t.ends[info.Queue] = info.Next
 		}
 	}
